@@ -1,0 +1,6 @@
+version: v2
+modules:
+  - path: api/proto
+breaking:
+  use:
+    - FILE
