@@ -1,0 +1,17 @@
+// Package api is coordd's protobuf schema, as generated Go, and the limits of the wire. The same
+// messages are the domain model, so a file handle passes unconverted from an acknowledgement to the
+// log and to snapshots. The schema is under proto/.
+package api
+
+// Limits on what workers and clients send. docs/operations.md lists them for operators.
+const (
+	// MaxMessageSize bounds one request or frame.
+	MaxMessageSize = 16 << 20
+	// MaxPayloadSize bounds one event, request, report or committable, and a coordinator's config.
+	MaxPayloadSize = 1 << 20
+	// MaxMetaSize bounds the name and the meta of a piece.
+	MaxMetaSize = 1 << 10
+)
+
+// SourceCoordinator is the kind of the coordinator that every node holds.
+const SourceCoordinator = "source"
