@@ -51,7 +51,7 @@ func newDialer(certs *certStore, wantNode bool) *Dialer {
 	t.Protocols.SetHTTP2(certs != nil)
 	t.Protocols.SetUnencryptedHTTP2(certs == nil)
 	d.client = &http.Client{
-		Transport:     t,
+		Transport:     duplexTransport{t},
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}
 	return d

@@ -209,3 +209,26 @@ func TestAcceptRefusesAnOrdinaryRequest(t *testing.T) {
 		t.Errorf("%q, %v", body, err)
 	}
 }
+
+func TestCancellingADuplexRequestEndsItOnBothSides(t *testing.T) {
+	ended := make(chan struct{})
+	port := serve(t, "", func(w http.ResponseWriter, r *http.Request) {
+		w.(http.Flusher).Flush()
+		<-r.Context().Done()
+		close(ended)
+	})
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	body, feed := io.Pipe()
+	defer feed.Close()
+	req, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://"+port.Addr(), body)
+	must(t, err)
+	resp, err := port.Dialer().Client().Do(req)
+	must(t, err)
+	defer resp.Body.Close()
+	cancel()
+	if _, err := io.ReadAll(resp.Body); !errors.Is(err, context.Canceled) {
+		t.Errorf("got %v", err)
+	}
+	<-ended
+}
