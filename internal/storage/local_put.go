@@ -1,0 +1,121 @@
+package storage
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"io"
+	"io/fs"
+	"path"
+	"strings"
+
+	"github.com/coordd/coordd/internal/storage/disk"
+)
+
+const (
+	// A temporary name is a valid name of a checkpoint's file and sits beside the file that it
+	// becomes, so the sweep judges it like any other.
+	temporaryPrefix = ".put-"
+	// createTries bounds the race with deletions that prune the directories that a Put has made.
+	createTries = 100
+)
+
+// Temporary reports whether a listed key belongs to a Put that is under way or has crashed.
+func Temporary(key string) bool { return strings.HasPrefix(path.Base(key), temporaryPrefix) }
+
+func (l *local) Put(ctx context.Context, key string, r io.Reader) error {
+	if err := errors.Join(checkKey(key), ctx.Err()); err != nil {
+		return err
+	}
+	err := l.publish(l.path(key), contextReader{ctx, r})
+	if err == nil || errors.Is(err, ErrExists) {
+		// The writer of a file that exists may have died before it synced.
+		if syncErr := l.syncPath(key); syncErr != nil {
+			err = syncErr
+		}
+	} else {
+		l.prune(key)
+	}
+	if err != nil {
+		return l.fail("write", key, err)
+	}
+	return nil
+}
+
+// publish syncs the content under a temporary name, then links it: unlike a rename, a link never
+// replaces a file, on NFS too.
+func (l *local) publish(target string, r io.Reader) error {
+	temporary := path.Join(path.Dir(target), temporaryPrefix+rand.Text())
+	f, err := l.create(temporary)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = l.fs.Remove("put.cleanup", temporary) }()
+	if _, err = io.Copy(f, r); err == nil {
+		err = f.Sync()
+	}
+	if closeErr := f.Close(); err == nil {
+		err = closeErr
+	}
+	if err != nil {
+		return err
+	}
+	if err = l.fs.Link("put.link", temporary, target); errors.Is(err, fs.ErrExist) {
+		return ErrExists
+	}
+	return err
+}
+
+func (l *local) create(file string) (f disk.File, err error) {
+	for range createTries {
+		if f, err = l.fs.Create("put.create", file); !errors.Is(err, fs.ErrNotExist) {
+			return f, err
+		}
+		if err = l.makeDirs(path.Dir(file)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return nil, err
+		}
+	}
+	return l.fs.Create("put.create", file)
+}
+
+func (l *local) makeDirs(dir string) error {
+	err := l.fs.Mkdir("put.mkdir", dir)
+	if errors.Is(err, fs.ErrNotExist) && dir != "/" {
+		if err = l.makeDirs(path.Dir(dir)); err == nil {
+			err = l.fs.Mkdir("put.mkdir", dir)
+		}
+	}
+	if errors.Is(err, fs.ErrExist) {
+		return nil
+	}
+	if err == nil && len(dir) <= len(l.root) {
+		l.rootSynced.Store(false)
+	}
+	return err
+}
+
+// syncPath syncs every directory above a key, not only those that this Put made: another process
+// may have made one and not synced it yet.
+func (l *local) syncPath(key string) error {
+	for dir := key; dir != "."; {
+		dir = path.Dir(dir)
+		if err := l.fs.SyncDir("put.syncdir", l.path(dir)); err != nil {
+			return err
+		}
+	}
+	if l.rootSynced.Load() {
+		return nil
+	}
+	for dir := l.root; dir != "/"; {
+		dir = path.Dir(dir)
+		// A directory that cannot be read, or is on a filesystem that cannot sync, such as a
+		// read-only one, is above any that a Put has made.
+		if err := l.fs.SyncDir("put.syncroot", dir); disk.CannotSync(err) {
+			break
+		} else if err != nil {
+			return err
+		}
+	}
+	l.rootSynced.Store(true)
+	return nil
+}
