@@ -1,0 +1,64 @@
+# `make help` lists the targets.
+
+GO       ?= go
+PACKAGES ?= ./...
+TOOLS    := bin/tools
+
+# Tools are built at these versions into $(TOOLS), and stay out of go.mod.
+golangci-lint         := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+buf                   := github.com/bufbuild/buf/cmd/buf@v1.75.0
+protoc-gen-go         := google.golang.org/protobuf/cmd/protoc-gen-go@v1.36.12
+protoc-gen-connect-go := connectrpc.com/connect/cmd/protoc-gen-connect-go@v1.21.1
+
+# tool builds the named tool, unless it is there at its pinned version.
+tool = @$(GO) version -m $(TOOLS)/$(1) 2>/dev/null | grep -q '^.mod.*[[:space:]]$(lastword $(subst @, ,$($(1))))[[:space:]]' \
+	|| { echo "building $($(1))"; GOBIN="$(CURDIR)/$(TOOLS)" $(GO) install $($(1)); }
+
+# The race detector needs a C compiler and a platform that it supports. RACE= turns it off.
+RACE ?= $(shell $(GO) list -race runtime/race >/dev/null 2>&1 && echo -race)
+
+LDFLAGS := $(if $(VERSION),-X github.com/coordd/coordd/internal/version.Version=$(VERSION))
+
+.PHONY: build install test lint generate demo failover rolling-restart partition sim test-s3 help
+
+build: ## Write bin/coordd
+	$(GO) build -ldflags '$(LDFLAGS)' -o bin/coordd ./cmd/coordd
+
+install: ## Install coordd into GOBIN
+	$(GO) install -ldflags '$(LDFLAGS)' ./cmd/coordd
+
+test: ## Run the tests, with the race detector where there is one
+	AWS_EC2_METADATA_DISABLED=true $(GO) test $(RACE) -timeout 15m $(PACKAGES)
+
+lint: ## Run golangci-lint, go vet and shellcheck
+	$(call tool,golangci-lint)
+	$(TOOLS)/golangci-lint run --allow-serial-runners $(PACKAGES)
+	$(GO) vet $(PACKAGES)
+	shellcheck --external-sources --source-path=SCRIPTDIR scripts/*.sh .ci/run
+
+generate: ## Write api/ from the protobuf schema
+	$(call tool,buf)
+	$(call tool,protoc-gen-go)
+	$(call tool,protoc-gen-connect-go)
+	$(TOOLS)/buf generate
+
+demo: build ## Kill leaders under a job that reads Go's own source, and check its output
+	bin/coordd demo --from "$$($(GO) env GOROOT)/src/net"
+
+failover: build ## Kill and pause leaders and lose the quorum under a job (ROUNDS=n)
+	scripts/failover.sh $(ROUNDS)
+
+rolling-restart: build ## Restart each node in turn under a job
+	scripts/rolling-restart.sh
+
+partition: build ## Cut the network under a job (Linux, as root)
+	scripts/partition.sh
+
+sim: ## Run the simulator (SEED=n RUNS=n)
+	$(GO) test ./internal/sim -count=1 -timeout 0 -v -run '^TestSeeds$$' -seed $(or $(SEED),1) -runs $(or $(RUNS),1000)
+
+test-s3: build ## Run the storage tests and a failover against SeaweedFS
+	scripts/test-s3.sh
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-16s %s\n", $$1, $$2 }' Makefile

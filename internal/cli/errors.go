@@ -1,0 +1,51 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"connectrpc.com/connect"
+	"github.com/spf13/cobra"
+
+	"github.com/coordd/coordd/internal/text"
+)
+
+// usageError is a mistake on the command line. It exits with 2.
+type usageError struct{ error }
+
+func (e usageError) Unwrap() error { return e.error }
+
+func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
+
+// exitCode ends a command that has already said all there is to say.
+type exitCode int
+
+func (c exitCode) Error() string { return fmt.Sprintf("exit status %d", int(c)) }
+
+// report prints err and returns its exit code.
+func report(w io.Writer, cmd *cobra.Command, err error) int {
+	if code, ok := errors.AsType[exitCode](err); ok {
+		return int(code)
+	}
+	fmt.Fprintf(w, "coordd: %s\n", text.Block(message(err)))
+	if _, ok := errors.AsType[usageError](err); ok {
+		fmt.Fprintf(w, "Run '%s --help' for usage.\n", cmd.CommandPath())
+		return 2
+	}
+	return 1
+}
+
+// message returns err's text without the status codes that Connect puts in front of a cause.
+func message(err error) string {
+	msg := err.Error()
+	for {
+		rpc, ok := errors.AsType[*connect.Error](err)
+		if !ok || rpc.Message() == "" {
+			return strings.TrimSpace(msg)
+		}
+		msg = strings.Replace(msg, rpc.Error(), rpc.Message(), 1)
+		err = rpc.Unwrap()
+	}
+}
