@@ -14,7 +14,7 @@ type Effect interface{ effect() }
 // Tick says only that time has passed.
 type Tick struct{}
 
-// WorkerJoined is a new stream. The hello's spec is normalized.
+// WorkerJoined is a new stream. The hello's spec is as declared, and has passed graph.Normalize.
 type WorkerJoined struct {
 	Worker WorkerID
 	Hello  *api.WorkerMessage_Hello

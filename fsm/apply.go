@@ -1,0 +1,185 @@
+package fsm
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/coordd/coordd/api"
+	"github.com/coordd/coordd/checkpoint"
+	"github.com/coordd/coordd/internal/fault"
+	"github.com/coordd/coordd/internal/graph"
+	"github.com/coordd/coordd/internal/record"
+)
+
+const (
+	maxJobs       = 10000
+	keptDeletions = 256
+)
+
+// ErrStale rejects a command from an epoch that has ended.
+var ErrStale = errors.New("the command is from an epoch that has ended")
+
+// Result is the answer to a command.
+type Result struct {
+	// Record is the job as it now stands, or nil if there is none.
+	Record *api.JobRecord
+	// Garbage holds the files whose last reference the command dropped.
+	Garbage []string
+	// Err says why the command was rejected. A rejected command changes nothing.
+	Err error
+}
+
+// Apply applies an encoded api.Command and returns its Result. An error means that this build cannot
+// read the command. The node must then stop: skipping it would part the replicas.
+func (s *State) Apply(data []byte) (any, error) {
+	cmd := &api.Command{}
+	if err := proto.Unmarshal(data, cmd); err != nil {
+		return nil, fmt.Errorf("a job command in the log is damaged: %w", err)
+	}
+	if cmd.Version != Version || len(cmd.ProtoReflect().GetUnknown()) > 0 {
+		return nil, fmt.Errorf("a job command in the log (format version %d) is not one that this coordd (version %d) can read; upgrade this node",
+			cmd.Version, Version)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.apply(cmd), nil
+}
+
+func (s *State) apply(cmd *api.Command) Result {
+	if create := cmd.GetCreate(); create != nil {
+		return s.create(create)
+	}
+	j := s.jobs[cmd.JobId]
+	switch {
+	case j == nil && cmd.GetDelete() != nil && slices.Contains(s.deletions, cmd.GetDelete().RequestId):
+		return Result{}
+	case j == nil:
+		return Result{Err: fault.New(fault.NotFound, "job %d has been deleted", cmd.JobId)}
+	case repeats(cmd, j.record):
+		return Result{Record: j.record}
+	case cmd.Epoch != j.record.Epoch:
+		return Result{Record: j.record, Err: ErrStale}
+	case cmd.GetDelete() != nil:
+		return s.delete(j, cmd.GetDelete())
+	}
+	c := &change{JobRecord: shallowCopy(j.record), state: s, files: &j.files}
+	c.ride(cmd)
+	if err := c.apply(cmd); err != nil {
+		return Result{Record: j.record, Err: err}
+	}
+	c.settle()
+	j.record = c.JobRecord
+	return Result{Record: j.record, Garbage: c.garbage}
+}
+
+// repeats reports whether the command has been applied before.
+func repeats(cmd *api.Command, r *api.JobRecord) bool {
+	switch change := cmd.Change.(type) {
+	case *api.Command_BeginEpoch_:
+		return r.Epoch == cmd.Epoch+1 && r.EpochNonce == change.BeginEpoch.Nonce
+	case *api.Command_Complete_:
+		return slices.ContainsFunc(r.History, func(s *api.CheckpointSummary) bool {
+			return s.Id == change.Complete.Checkpoint.GetId() && s.Epoch == cmd.Epoch
+		})
+	case *api.Command_Accept:
+		return record.Operation(r, change.Accept.Id) != nil
+	}
+	return false
+}
+
+func (s *State) create(cmd *api.Command_Create) Result {
+	spec, err := graph.Normalize(cmd.Spec)
+	if err != nil {
+		return Result{Err: fault.New(fault.Invalid, "%w", err)}
+	}
+	if j := s.byName[spec.Name]; j != nil {
+		return Result{Record: j.record}
+	}
+	if len(s.jobs) >= maxJobs {
+		return Result{Err: fault.New(fault.Conflict, "the cluster holds %d jobs, which is its limit; free some with `coordd job delete`", maxJobs)}
+	}
+	s.lastJobID++
+	first := cmd.Origin.GetCheckpoint() + 1
+	r := &api.JobRecord{Id: s.lastJobID, Spec: spec, Origin: cmd.Origin, CreatedBy: cmd.RequestId, FirstId: first, EndId: first}
+	if r.Origin != nil {
+		r.Phase = api.Phase_PHASE_IMPORTING
+	}
+	s.add(r)
+	return Result{Record: r}
+}
+
+func (s *State) delete(j *job, cmd *api.Command_Delete) Result {
+	if !cmd.Force && !record.AtRest(j.record) {
+		return Result{Record: j.record, Err: fault.New(fault.Conflict,
+			"job %[1]q is not at rest; run `coordd job stop %[1]s` first, or add --force", j.record.Spec.Name)}
+	}
+	delete(s.jobs, j.record.Id)
+	delete(s.byName, j.record.Spec.Name)
+	s.deletions = appendBounded(s.deletions, cmd.RequestId, keptDeletions)
+	var garbage []string
+	for _, file := range j.files.Handles() {
+		garbage = append(garbage, file.Key)
+	}
+	return Result{Garbage: garbage}
+}
+
+// change is the next version of a record. Its slices and what they point to are shared with the
+// last version, so they are replaced and never written to. The registry is changed in place, so a
+// step touches it only after its last check.
+type change struct {
+	*api.JobRecord
+	state   *State
+	files   *checkpoint.Registry
+	garbage []string
+}
+
+func (c *change) apply(cmd *api.Command) error {
+	switch change := cmd.Change.(type) {
+	case *api.Command_BeginEpoch_:
+		return c.beginEpoch(change.BeginEpoch)
+	case *api.Command_Complete_:
+		return c.complete(change.Complete)
+	case *api.Command_Accept:
+		return c.accept(change.Accept)
+	case *api.Command_Pin_:
+		return c.pinLatest(change.Pin)
+	case *api.Command_EndOperation_:
+		c.endOperation(change.EndOperation.Operation, change.EndOperation.Error)
+	case *api.Command_Halt_:
+		c.halt(change.Halt.Cause)
+	}
+	return nil
+}
+
+// ride applies what any command may carry.
+func (c *change) ride(cmd *api.Command) {
+	if len(cmd.Confirmed) > 0 {
+		c.Outbox = slices.DeleteFunc(slices.Clone(c.Outbox), func(commit *api.Commit) bool {
+			return slices.ContainsFunc(cmd.Confirmed, func(t *api.CommitToken) bool {
+				return t.Checkpoint == commit.Checkpoint && t.Sink == commit.Sink
+			})
+		})
+	}
+	if open := c.FirstId < c.EndId; open {
+		c.EndId = max(c.EndId, cmd.ReserveUntil)
+		c.Failures = max(c.Failures, cmd.Failures)
+	}
+}
+
+func shallowCopy(r *api.JobRecord) *api.JobRecord {
+	return &api.JobRecord{
+		Id: r.Id, Spec: r.Spec, Phase: r.Phase, Cause: r.Cause,
+		Epoch: r.Epoch, EpochCause: r.EpochCause, EpochNonce: r.EpochNonce,
+		FirstId: r.FirstId, EndId: r.EndId, LastCompleted: r.LastCompleted,
+		Retained: r.Retained, History: r.History, Outbox: r.Outbox, Operations: r.Operations,
+		Failures: r.Failures, Origin: r.Origin, CreatedBy: r.CreatedBy,
+	}
+}
+
+// appendBounded returns a new slice of the last limit items.
+func appendBounded[T any](items []T, item T, limit int) []T {
+	return slices.Concat(items[max(0, len(items)+1-limit):], []T{item})
+}

@@ -1,0 +1,106 @@
+package fsm
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/coordd/coordd/api"
+	"github.com/coordd/coordd/checkpoint"
+	"github.com/coordd/coordd/internal/filekey"
+	"github.com/coordd/coordd/internal/record"
+)
+
+// keptHistory is how many summaries a job keeps, so that a watcher misses none across a leader change.
+const keptHistory = 120
+
+// UnknownFilesError rejects a checkpoint that names files which are neither its own nor registered,
+// and so may already be deleted.
+type UnknownFilesError struct {
+	Keys []string
+}
+
+func (e *UnknownFilesError) Error() string {
+	return fmt.Sprintf("it reuses %d files that are no longer registered, such as %q", len(e.Keys), e.Keys[0])
+}
+
+func (c *change) complete(cmd *api.Command_Complete) error {
+	done := cmd.Checkpoint
+	if err := c.checkCompletion(cmd); err != nil {
+		return err
+	}
+	c.admit(cmd)
+	c.LastCompleted = done.Id
+	var garbage []string
+	c.Retained, garbage = c.files.Retain(c.Retained, done, int(c.Spec.Checkpoints.GetRetained()))
+	c.garbage = append(c.garbage, garbage...)
+
+	summary := record.Summarize(done)
+	summary.EpochCause, c.EpochCause = c.EpochCause, ""
+	c.History = appendBounded(c.History, summary, keptHistory)
+
+	c.Origin = nil
+	switch done.Kind {
+	case api.CheckpointKind_CHECKPOINT_KIND_STOP:
+		c.Phase = api.Phase_PHASE_STOPPING
+	case api.CheckpointKind_CHECKPOINT_KIND_FINAL:
+		c.Phase = api.Phase_PHASE_FINISHING
+	default:
+		c.Phase = api.Phase_PHASE_ACTIVE
+	}
+	for _, id := range cmd.Pin {
+		c.pin(id, cmd.ClusterId)
+	}
+	return nil
+}
+
+func (c *change) checkCompletion(cmd *api.Command_Complete) error {
+	done := cmd.Checkpoint
+	switch id := done.GetId(); {
+	case c.Phase != api.Phase_PHASE_ACTIVE && c.Phase != api.Phase_PHASE_IMPORTING:
+		return c.wrongPhase()
+	case id < c.FirstId || id >= c.EndId || done.GetEpoch() != c.Epoch:
+		return fmt.Errorf("epoch %d did not reserve checkpoint id %d", c.Epoch, id)
+	case id <= c.LastCompleted:
+		return fmt.Errorf("checkpoint %d has already completed, so %d cannot", c.LastCompleted, id)
+	}
+	own := filekey.Prefix(cmd.ClusterId, c.Id, done.Id)
+	var unknown []string
+	for file := range checkpoint.Files(done) {
+		if _, valid := filekey.Parse(file.Key); valid && strings.HasPrefix(file.Key, own) {
+			continue
+		}
+		if known := c.files.Lookup(file.Key); known == nil || known.Size != file.Size || known.Checksum != file.Checksum {
+			unknown = append(unknown, file.Key)
+		}
+	}
+	if unknown != nil {
+		slices.Sort(unknown)
+		return &UnknownFilesError{Keys: slices.Compact(unknown)}
+	}
+	return nil
+}
+
+// admit moves committables into the outbox. Those tagged at or below the last completed id came with
+// that checkpoint: their subtask had not yet heard of it.
+func (c *change) admit(cmd *api.Command_Complete) {
+	commits := slices.Clone(cmd.Imported)
+	for _, group := range cmd.Committables {
+		commit := &api.Commit{
+			Operator:   group.Operator,
+			Sink:       fmt.Sprintf("%s/%d/%s", cmd.ClusterId, c.Id, group.Operator),
+			Checkpoint: cmd.Checkpoint.Id,
+		}
+		for _, item := range group.Items {
+			if item.Checkpoint > c.LastCompleted {
+				commit.Items = append(commit.Items, item.Payload)
+			}
+		}
+		if len(commit.Items) > 0 {
+			commits = append(commits, commit)
+		}
+	}
+	if len(commits) > 0 {
+		c.Outbox = slices.Concat(c.Outbox, commits)
+	}
+}

@@ -1,0 +1,155 @@
+package fsm
+
+import (
+	"bytes"
+	"slices"
+
+	"github.com/coordd/coordd/api"
+	"github.com/coordd/coordd/internal/fault"
+	"github.com/coordd/coordd/internal/graph"
+	"github.com/coordd/coordd/internal/record"
+)
+
+const (
+	maxOpenOperations = 16
+	// keptOperations bounds how many later requests a retry may follow and still be known.
+	keptOperations = 64
+)
+
+func (c *change) accept(request *api.Operation) error {
+	op := copyOperation(request)
+	op.Pinned, op.Ended, op.Error = nil, false, nil
+	if len(c.open()) >= maxOpenOperations {
+		return fault.New(fault.Limit, "job %q has %d operations under way, which is the limit; wait for one to end", c.Spec.Name, maxOpenOperations)
+	}
+	switch op.Kind {
+	case api.OperationKind_OPERATION_KIND_SAVEPOINT, api.OperationKind_OPERATION_KIND_STOP:
+		if len(op.Url) > 0 && c.state.exportsTo(op.Url) {
+			return fault.New(fault.Conflict, "another savepoint is being written to %q; choose a new directory", op.Url)
+		}
+	case api.OperationKind_OPERATION_KIND_RESCALE:
+		if _, err := graph.Rescale(c.Spec, op.Parallelism); err != nil {
+			return fault.New(fault.Invalid, "%w", err)
+		}
+	case api.OperationKind_OPERATION_KIND_RESUME:
+		if err := c.resume(op.Checkpoint); err != nil {
+			return err
+		}
+		op.Ended, op.Checkpoint = true, record.Latest(c.JobRecord).GetId()
+	default:
+		return fault.New(fault.Invalid, "operation kind %d is unknown", op.Kind)
+	}
+	c.Operations = slices.Concat(c.Operations, []*api.Operation{op})
+	if len(c.Operations) > keptOperations {
+		oldest := slices.IndexFunc(c.Operations, (*api.Operation).GetEnded)
+		c.Operations = slices.Delete(c.Operations, oldest, oldest+1)
+	}
+	return nil
+}
+
+func (s *State) exportsTo(url []byte) bool {
+	for _, j := range s.jobs {
+		if slices.ContainsFunc(j.record.Operations, func(op *api.Operation) bool { return !op.Ended && bytes.Equal(op.Url, url) }) {
+			return true
+		}
+	}
+	return false
+}
+
+// resume revives a job at rest. From an older checkpoint it drops the newer ones in the same step, so
+// that no later restore can go back and forth between them.
+func (c *change) resume(from uint64) error {
+	name := c.Spec.Name
+	switch {
+	case c.Phase == api.Phase_PHASE_FINISHED || c.Phase == api.Phase_PHASE_FINISHING:
+		return fault.New(fault.Conflict, "job %[1]q has read all its input; to run it anew, run `coordd job delete %[1]s` and start its workers", name)
+	case c.Phase == api.Phase_PHASE_STOPPING || len(c.open(api.OperationKind_OPERATION_KIND_STOP)) > 0:
+		return fault.New(fault.Conflict, "job %[1]q is still stopping; run `coordd job wait %[1]s --state stopped` first", name)
+	case !record.AtRest(c.JobRecord) && from != 0:
+		return fault.New(fault.Conflict, "job %[1]q is not at rest; run `coordd job stop %[1]s` before choosing a checkpoint", name)
+	case !record.AtRest(c.JobRecord):
+		return nil
+	case from != 0:
+		at := slices.IndexFunc(c.Retained, func(kept *api.Checkpoint) bool { return kept.Id == from })
+		if at < 0 {
+			return fault.New(fault.NotFound, "job %q retains no checkpoint %d; it retains %s", name, from, record.RetainedIDs(c.JobRecord))
+		}
+		for _, newer := range c.Retained[at+1:] {
+			c.garbage = append(c.garbage, c.files.Unregister(newer)...)
+		}
+		c.Retained = c.Retained[:at+1]
+	}
+	c.revive()
+	return nil
+}
+
+// rescale carries out the accepted rescales. It runs only while no subtask does, or as an epoch begins.
+func (c *change) rescale() {
+	for _, op := range c.open(api.OperationKind_OPERATION_KIND_RESCALE) {
+		spec, err := graph.Rescale(c.Spec, op.Parallelism)
+		if err != nil {
+			c.endOperation(op.Id, []byte(err.Error()))
+			continue
+		}
+		c.Spec = spec
+		c.endOperation(op.Id, nil)
+	}
+}
+
+func (c *change) pinLatest(cmd *api.Command_Pin) error {
+	if c.Origin != nil {
+		return fault.New(fault.Conflict, "job %q has not yet copied in the savepoint that it starts from; use that one, %q", c.Spec.Name, c.Origin.Url)
+	}
+	c.pin(cmd.Operation, cmd.ClusterId)
+	return nil
+}
+
+func (c *change) pin(id, clusterID string) {
+	c.update(id, func(op *api.Operation) {
+		if op.Pinned == nil {
+			op.Pinned = SavepointOf(c.JobRecord, clusterID, id)
+			op.Checkpoint = op.Pinned.Checkpoint.Id
+			c.files.Register(op.Pinned.Checkpoint)
+		}
+	})
+}
+
+func (c *change) endOperation(id string, failure []byte) {
+	c.update(id, func(op *api.Operation) {
+		if op.Pinned == nil {
+			op.Checkpoint = record.Latest(c.JobRecord).GetId()
+		}
+		c.garbage = append(c.garbage, c.files.Unregister(op.Pinned.GetCheckpoint())...)
+		op.Pinned, op.Ended, op.Error = nil, true, failure
+	})
+}
+
+// update edits a copy of the operation, if it is under way.
+func (c *change) update(id string, edit func(*api.Operation)) {
+	i := slices.IndexFunc(c.Operations, func(op *api.Operation) bool { return op.Id == id && !op.Ended })
+	if i < 0 {
+		return
+	}
+	op := copyOperation(c.Operations[i])
+	edit(op)
+	c.Operations = slices.Clone(c.Operations)
+	c.Operations[i] = op
+}
+
+// open returns the operations under way: those of the given kinds, or all.
+func (c *change) open(kinds ...api.OperationKind) []*api.Operation {
+	var ops []*api.Operation
+	for _, op := range c.Operations {
+		if !op.Ended && (len(kinds) == 0 || slices.Contains(kinds, op.Kind)) {
+			ops = append(ops, op)
+		}
+	}
+	return ops
+}
+
+func copyOperation(op *api.Operation) *api.Operation {
+	return &api.Operation{
+		Id: op.Id, Kind: op.Kind, DeadlineUnixMicros: op.DeadlineUnixMicros, Url: op.Url, Parallelism: op.Parallelism,
+		Checkpoint: op.Checkpoint, Pinned: op.Pinned, Ended: op.Ended, Error: op.Error,
+	}
+}
