@@ -23,6 +23,7 @@ import (
 func newRoot() *cobra.Command {
 	root := group("coordd", "Consistent checkpoints and exactly-once output for any group of workers",
 		newCluster(),
+		newTLS(),
 		newVersion(),
 	)
 	root.Example = `  coordd demo            # three nodes, a job, and leaders killed under it
