@@ -1,0 +1,85 @@
+package rpc
+
+import (
+	"context"
+	"errors"
+
+	"connectrpc.com/connect"
+
+	"github.com/coordd/coordd/api"
+	"github.com/coordd/coordd/api/apiconnect"
+)
+
+type jobClient = apiconnect.JobServiceClient
+
+func (f *forwarder) ListJobs(ctx context.Context, req *api.ListJobsRequest) (*api.ListJobsResponse, error) {
+	return unary(ctx, f, req, f.cfg.Jobs.ListJobs, jobClient.ListJobs)
+}
+
+func (f *forwarder) GetJob(ctx context.Context, req *api.GetJobRequest) (*api.JobStatus, error) {
+	return unary(ctx, f, req, f.cfg.Jobs.GetJob, jobClient.GetJob)
+}
+
+func (f *forwarder) Operate(ctx context.Context, req *api.OperateRequest) (*api.OperateResponse, error) {
+	return unary(ctx, f, req, f.cfg.Jobs.Operate, jobClient.Operate)
+}
+
+func (f *forwarder) DeleteJob(ctx context.Context, req *api.DeleteJobRequest) (*api.DeleteJobResponse, error) {
+	return unary(ctx, f, req, f.cfg.Jobs.DeleteJob, jobClient.DeleteJob)
+}
+
+func (f *forwarder) RestoreJob(ctx context.Context, req *api.RestoreJobRequest) (*api.RestoreJobResponse, error) {
+	return unary(ctx, f, req, f.cfg.Jobs.RestoreJob, jobClient.RestoreJob)
+}
+
+func (f *forwarder) ListCheckpoints(ctx context.Context, req *api.ListCheckpointsRequest) (*api.ListCheckpointsResponse, error) {
+	return unary(ctx, f, req, f.cfg.Jobs.ListCheckpoints, jobClient.ListCheckpoints)
+}
+
+func (f *forwarder) GetCheckpoint(ctx context.Context, req *api.GetCheckpointRequest) (*api.GetCheckpointResponse, error) {
+	return unary(ctx, f, req, f.cfg.Jobs.GetCheckpoint, jobClient.GetCheckpoint)
+}
+
+func (f *forwarder) TriggerCheckpoint(ctx context.Context, req *api.TriggerCheckpointRequest) (*api.CheckpointSummary, error) {
+	return unary(ctx, f, req, f.cfg.Jobs.TriggerCheckpoint, jobClient.TriggerCheckpoint)
+}
+
+func (f *forwarder) AuditStorage(ctx context.Context, req *api.AuditStorageRequest) (*api.AuditStorageResponse, error) {
+	return unary(ctx, f, req, f.cfg.Jobs.AuditStorage, jobClient.AuditStorage)
+}
+
+func (f *forwarder) WatchCheckpoints(ctx context.Context, req *api.WatchCheckpointsRequest, in *connect.ServerStream[api.WatchCheckpointsResponse]) error {
+	local := func() error { return f.cfg.Jobs.WatchCheckpoints(ctx, req, in) }
+	return f.dispatch(ctx, local, func(ctx context.Context, u *upstream) error {
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		out, err := u.jobs.WatchCheckpoints(ctx, req)
+		if err != nil {
+			return err
+		}
+		defer func() { cancel(); _ = out.Close() }()
+		for out.Receive() {
+			if err := in.Send(out.Msg()); err != nil {
+				return err
+			}
+		}
+		return out.Err()
+	})
+}
+
+func (f *forwarder) Attach(ctx context.Context, in *connect.BidiStream[api.WorkerFrame, api.LeaderFrame]) error {
+	local := func() error { return f.cfg.Workers.Attach(ctx, in) }
+	return f.dispatch(ctx, local, func(ctx context.Context, u *upstream) error {
+		ctx, cancel := context.WithCancelCause(ctx)
+		defer cancel(nil)
+		out, err := u.workers.Attach(ctx)
+		if err != nil {
+			return err
+		}
+		err = splice(in, callOf(ctx).body, out, cancel)
+		if caller := (callerError{}); errors.As(context.Cause(ctx), &caller) {
+			return caller.error
+		}
+		return err
+	})
+}
