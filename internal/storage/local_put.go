@@ -23,6 +23,15 @@ const (
 // Temporary reports whether a listed key belongs to a Put that is under way or has crashed.
 func Temporary(key string) bool { return strings.HasPrefix(path.Base(key), temporaryPrefix) }
 
+// Probe checks that files can be written and deleted under a prefix, and leaves none behind.
+func Probe(ctx context.Context, s Store, prefix string) error {
+	key := prefix + temporaryPrefix + "probe-" + rand.Text()
+	if err := s.Put(ctx, key, strings.NewReader("probe")); err != nil {
+		return err
+	}
+	return s.Delete(ctx, key)
+}
+
 func (l *local) Put(ctx context.Context, key string, r io.Reader) error {
 	if err := errors.Join(checkKey(key), ctx.Err()); err != nil {
 		return err

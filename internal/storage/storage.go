@@ -65,6 +65,17 @@ func Open(ctx context.Context, url string) (Store, error) {
 	return NewLocal(disk.OS, url), nil
 }
 
+// Settle makes a file durable that was found rather than written: its writer may have died between
+// making it visible and syncing its directory.
+func Settle(s Store, key string) error {
+	if l, ok := s.(*local); ok {
+		if err := l.syncPath(key); err != nil {
+			return l.fail("sync", key, err)
+		}
+	}
+	return nil
+}
+
 // Tidy removes the remains of crashed Puts that List cannot show: empty directories, and unfinished
 // S3 uploads to keys that are garbage.
 func Tidy(ctx context.Context, s Store, prefix string, garbage func(key string) bool) error {
