@@ -193,11 +193,9 @@ type MemberReply struct {
 	Final  bool          `protobuf:"varint,5,opt,name=final,proto3" json:"final,omitempty"`
 	Status *MemberStatus `protobuf:"bytes,6,opt,name=status,proto3" json:"status,omitempty"`
 	// The highest committed index that the node has on disk.
-	HeldIndex uint64 `protobuf:"varint,7,opt,name=held_index,json=heldIndex,proto3" json:"held_index,omitempty"`
-	// The highest format version that the node reads.
-	MaxFormatVersion uint32 `protobuf:"varint,8,opt,name=max_format_version,json=maxFormatVersion,proto3" json:"max_format_version,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	HeldIndex     uint64 `protobuf:"varint,7,opt,name=held_index,json=heldIndex,proto3" json:"held_index,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *MemberReply) Reset() {
@@ -275,13 +273,6 @@ func (x *MemberReply) GetStatus() *MemberStatus {
 func (x *MemberReply) GetHeldIndex() uint64 {
 	if x != nil {
 		return x.HeldIndex
-	}
-	return 0
-}
-
-func (x *MemberReply) GetMaxFormatVersion() uint32 {
-	if x != nil {
-		return x.MaxFormatVersion
 	}
 	return 0
 }
@@ -1000,7 +991,7 @@ const file_coordd_v1_member_proto_rawDesc = "" +
 	"\x04from\x18\x02 \x01(\v2\x15.coordd.v1.MemberCardR\x04from\x12\x0e\n" +
 	"\x02to\x18\x03 \x01(\tR\x02to\x12+\n" +
 	"\x05known\x18\x04 \x03(\v2\x15.coordd.v1.MemberCardR\x05known\x12\x12\n" +
-	"\x04raft\x18\x05 \x01(\bR\x04raft\"\xb2\x02\n" +
+	"\x04raft\x18\x05 \x01(\bR\x04raft\"\x84\x02\n" +
 	"\vMemberReply\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12)\n" +
@@ -1010,8 +1001,7 @@ const file_coordd_v1_member_proto_rawDesc = "" +
 	"\x05final\x18\x05 \x01(\bR\x05final\x12/\n" +
 	"\x06status\x18\x06 \x01(\v2\x17.coordd.v1.MemberStatusR\x06status\x12\x1d\n" +
 	"\n" +
-	"held_index\x18\a \x01(\x04R\theldIndex\x12,\n" +
-	"\x12max_format_version\x18\b \x01(\rR\x10maxFormatVersion\"\x86\x01\n" +
+	"held_index\x18\a \x01(\x04R\theldIndex\"\x86\x01\n" +
 	"\x12MemberEnrolRequest\x123\n" +
 	"\acharter\x18\x01 \x01(\v2\x19.coordd.v1.ClusterCharterR\acharter\x12\x0e\n" +
 	"\x02to\x18\x02 \x01(\tR\x02to\x12+\n" +

@@ -51,7 +51,8 @@ type MemberServiceClient interface {
 	Enrol(context.Context, *api.MemberEnrolRequest) (*api.MemberEnrolResponse, error)
 	// Suspect asks whether the called node, too, finds the leader's process gone.
 	Suspect(context.Context, *api.MemberSuspectRequest) (*api.MemberSuspectResponse, error)
-	// Lead carries a call to the leader. Any other node answers "unavailable".
+	// Lead carries a call to the leader. Any other node answers "unavailable",
+	// but passes on the request of a node that asks to join.
 	Lead(context.Context, *api.MemberLeadRequest) (*api.MemberLeadResponse, error)
 }
 
@@ -145,7 +146,8 @@ type MemberServiceHandler interface {
 	Enrol(context.Context, *api.MemberEnrolRequest) (*api.MemberEnrolResponse, error)
 	// Suspect asks whether the called node, too, finds the leader's process gone.
 	Suspect(context.Context, *api.MemberSuspectRequest) (*api.MemberSuspectResponse, error)
-	// Lead carries a call to the leader. Any other node answers "unavailable".
+	// Lead carries a call to the leader. Any other node answers "unavailable",
+	// but passes on the request of a node that asks to join.
 	Lead(context.Context, *api.MemberLeadRequest) (*api.MemberLeadResponse, error)
 }
 

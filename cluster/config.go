@@ -1,0 +1,139 @@
+// Package cluster runs one Raft node: its stores, its identity, membership, and
+// terms of leadership. It replicates a StateMachine, and knows nothing of what
+// the commands mean.
+//
+// A command is applied on every node or on none, in the order proposed. A cluster
+// is formed only by Init. A node votes only on the data directory that it joined
+// with. A node that meets something it cannot read stops, and never skips it.
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"regexp"
+	"strconv"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/coordd/coordd/cluster/internal/peers"
+	"github.com/coordd/coordd/transport"
+)
+
+const (
+	// MaxCommandSize bounds a command. Callers check it: a larger one ends the term.
+	MaxCommandSize = 8 << 20
+	// DefaultElectionTimeout is used if Config names none.
+	DefaultElectionTimeout = 500 * time.Millisecond
+
+	minElectionTimeout   = 20 * time.Millisecond
+	defaultSnapshotBytes = 8 << 20
+)
+
+// StateMachine is what a cluster replicates. Its methods are called one at a time.
+type StateMachine interface {
+	// Apply carries out a command, deterministically and with no side effect: a
+	// restart applies it again. An error means that the command cannot be read,
+	// and stops the node with that message.
+	Apply(cmd []byte) (any, error)
+	// Snapshot captures the state quickly. The result is written while Apply goes on.
+	Snapshot() io.WriterTo
+	// Restore replaces the state with what a snapshot wrote.
+	Restore(io.Reader) error
+}
+
+// Config describes a node.
+type Config struct {
+	// ID is the node's name, unique in its cluster.
+	ID string
+	// Dir is the data directory. It is created if need be.
+	Dir string
+	// Advertise is the HOST:PORT at which others reach the node. The default is the port's address.
+	Advertise string
+	// Join lists addresses of nodes, and may include this one's. The node asks them
+	// to let it in until it votes, and looks there for members that have moved.
+	Join []string
+	// Port dials the other nodes. Its owner serves PeerHandler on it, and closes it after the node.
+	Port    *transport.Port
+	Machine StateMachine
+	// Log may be nil.
+	Log hclog.Logger
+	// Version is the program's version, as shown in the status.
+	Version string
+	// ElectionTimeout is how long a leader may be silent before it is replaced.
+	// One whose process has ended is replaced at once.
+	ElectionTimeout time.Duration
+	// SnapshotBytes is how far the log grows before a snapshot is taken, or the
+	// size of the last snapshot if that is more. The default is 8 MiB.
+	SnapshotBytes int64
+
+	// Lead, if set, runs once per term of leadership, when the state machine holds
+	// all that earlier terms committed. ctx ends with the term, and the next term
+	// starts only after Lead has returned.
+	Lead func(ctx context.Context, t *Term)
+	// OnCommit, if set, is told how long each log entry proposed here took to be
+	// committed and applied. It must be quick.
+	OnCommit func(time.Duration)
+
+	// Tests inject faults through these.
+	dialer      peers.Dialer
+	beforeWrite func() error
+}
+
+var (
+	validName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$`)
+	validHost = regexp.MustCompile(`^[A-Za-z0-9._:-]{1,253}$`)
+)
+
+// complete checks c, and fills in its defaults.
+func (c *Config) complete() error {
+	switch {
+	case !validName.MatchString(c.ID):
+		return fmt.Errorf("node name %q is not valid: give --id up to 63 letters, digits, dots, dashes and underscores, "+
+			"starting with a letter or digit", c.ID)
+	case c.Dir == "":
+		return errors.New("the node has no data directory: give --data")
+	case c.Port == nil || c.Machine == nil:
+		return errors.New("cluster.Config needs a Port and a Machine")
+	case c.ElectionTimeout == 0:
+		c.ElectionTimeout = DefaultElectionTimeout
+	case c.ElectionTimeout < minElectionTimeout:
+		return fmt.Errorf("election timeout %s is too short: the least is %s", c.ElectionTimeout, minElectionTimeout)
+	}
+	if c.Advertise == "" {
+		c.Advertise = c.Port.Addr()
+	}
+	if err := checkAddress(c.Advertise); err != nil {
+		return fmt.Errorf("%w: set --advertise to the HOST:PORT at which others reach this node", err)
+	}
+	for _, address := range c.Join {
+		if err := checkAddress(address); err != nil {
+			return fmt.Errorf("--join: %w", err)
+		}
+	}
+	if c.SnapshotBytes <= 0 {
+		c.SnapshotBytes = defaultSnapshotBytes
+	}
+	if c.Log == nil {
+		c.Log = hclog.NewNullLogger()
+	}
+	if c.dialer == nil {
+		c.dialer = c.Port.Dialer()
+	}
+	return nil
+}
+
+// checkAddress leaves host names unresolved: they may not exist yet, and may move.
+func checkAddress(address string) error {
+	host, port, err := net.SplitHostPort(address)
+	if err == nil && (host == "" || net.ParseIP(host).IsUnspecified()) {
+		return fmt.Errorf("address %q is a wildcard, which nobody can dial", address)
+	}
+	if number, _ := strconv.ParseUint(port, 10, 32); number == 0 || number > 65535 || !validHost.MatchString(host) {
+		return fmt.Errorf("address %q is not HOST:PORT", address)
+	}
+	return nil
+}

@@ -1,0 +1,92 @@
+package cluster
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/coordd/coordd/api"
+	"github.com/coordd/coordd/cluster/internal/peers"
+)
+
+// replaceDeadLeaders starts an election as soon as a leader's process has ended,
+// without waiting for the timeout. It takes a majority of the voters, each with
+// no connection from the leader and none to be had, so the leader that it
+// replaces could not have committed anything.
+func (n *Node) replaceDeadLeaders(e *engine) {
+	for {
+		var v view
+		if n.changed.Await(n.ctx, func() bool { v = n.view(); return n.network.Gone(v.leader) }) != nil {
+			return
+		}
+		if n.roster().votes(n.self) && n.shouldSucceed(e, v) {
+			n.cfg.Log.Info("the leader is gone; standing for election", "leader", peers.Name(v.leader))
+			e.relay.Campaign(v.term)
+		}
+		ctx, cancel := context.WithTimeout(n.ctx, n.cfg.ElectionTimeout/4)
+		_ = n.changed.Await(ctx, func() bool { return n.view() != v })
+		cancel()
+		if n.ctx.Err() != nil {
+			return
+		}
+	}
+}
+
+// shouldSucceed reports whether a majority finds the leader gone, and this node
+// is the one among them to stand. Every survivor ranks the same logs, which no
+// longer grow, so one stands and the vote does not split.
+func (n *Node) shouldSucceed(e *engine, v view) bool {
+	type answer struct {
+		from string
+		*api.MemberSuspectResponse
+	}
+	var calls sync.WaitGroup
+	defer calls.Wait()
+	ctx, cancel := context.WithTimeout(n.ctx, n.cfg.ElectionTimeout)
+	defer cancel()
+
+	voters := n.roster().voters
+	others := without(without(voters, n.self), v.leader)
+	answers := make(chan answer, len(others))
+	req := &api.MemberSuspectRequest{ClusterId: n.book.Charter().GetClusterId(), Leader: v.leader, Term: v.term}
+	for _, other := range others {
+		calls.Go(func() {
+			resp, _ := n.network.Client(n.book.Address(other)).Suspect(ctx, req)
+			answers <- answer{other, resp}
+		})
+	}
+
+	own, agreed := e.raft.LastIndex(), 1
+	var stragglers <-chan time.Time
+	for range others {
+		select {
+		case a := <-answers:
+			ahead := a.GetLastIndex() > own || (a.GetLastIndex() == own && a.from < n.self)
+			if a.GetTerm() > v.term || (a.GetGone() && ahead) {
+				return false
+			}
+			if a.GetGone() {
+				agreed++
+			}
+			if agreed >= quorum(len(voters)) && stragglers == nil {
+				stragglers = time.After(n.cfg.ElectionTimeout / 5)
+			}
+		case <-stragglers:
+			return true
+		}
+	}
+	return agreed >= quorum(len(voters))
+}
+
+// suspect answers another survivor, which may have noticed a moment sooner.
+func (n *Node) suspect(ctx context.Context, req *api.MemberSuspectRequest) *api.MemberSuspectResponse {
+	e := n.engine.Load()
+	if n.outage() != nil || e == nil || req.GetClusterId() != n.book.Charter().GetClusterId() {
+		return &api.MemberSuspectResponse{}
+	}
+	ctx, cancel := context.WithTimeout(ctx, n.cfg.ElectionTimeout/5)
+	defer cancel()
+	_ = n.changed.Await(ctx, func() bool { return n.network.Gone(req.GetLeader()) || e.raft.CurrentTerm() > req.GetTerm() })
+	gone := n.network.Gone(req.GetLeader())
+	return &api.MemberSuspectResponse{Gone: gone, Term: e.raft.CurrentTerm(), LastIndex: e.raft.LastIndex()}
+}

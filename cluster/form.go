@@ -1,0 +1,184 @@
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"connectrpc.com/connect"
+	"github.com/cenkalti/backoff/v5"
+	"github.com/hashicorp/raft"
+
+	"github.com/coordd/coordd/api"
+	"github.com/coordd/coordd/cluster/internal/peers"
+)
+
+const maxStorageLen = 4096
+
+// found makes this node a cluster of one, unless it has a cluster already.
+func (n *Node) found(ctx context.Context, storage string) (*api.ClusterInitResponse, error) {
+	if storage == "" || len(storage) > maxStorageLen {
+		return nil, fail(connect.CodeInvalidArgument, "a cluster needs a storage URL of at most %d bytes: give --storage", maxStorageLen)
+	}
+	created := false
+	if n.book.Charter() == nil {
+		if err := n.checkAlone(ctx); err != nil {
+			return nil, err
+		}
+		charter := &api.ClusterCharter{ClusterId: peers.NewID(), Storage: storage, FormatVersion: formatVersion}
+		first, err := encodeEntry(&api.ClusterEntry{Term: 1, Charter: charter})
+		if err != nil {
+			return nil, connect.NewError(connect.CodeInvalidArgument, err)
+		}
+		alone := raft.Configuration{Servers: []raft.Server{{ID: raft.ServerID(n.self), Address: raft.ServerAddress(n.self)}}}
+		if created, err = n.bind(charter, nil,
+			&raft.Log{Index: 1, Term: 1, Type: raft.LogCommand, Data: first},
+			&raft.Log{Index: 2, Term: 1, Type: raft.LogConfiguration, Data: raft.EncodeConfiguration(alone)},
+		); err != nil {
+			return nil, err
+		}
+	}
+	charter := n.book.Charter()
+	if charter.GetStorage() != storage {
+		return nil, fail(connect.CodeFailedPrecondition, "node %s already belongs to cluster %s, whose storage is %s and cannot be changed",
+			n.cfg.ID, charter.GetClusterId(), charter.GetStorage())
+	}
+	if created {
+		n.cfg.Log.Info("formed a cluster", "cluster", charter.GetClusterId(), "storage", storage)
+		if _, err := n.awaitLeader(ctx); err != nil {
+			return nil, err
+		}
+	}
+	return &api.ClusterInitResponse{ClusterId: charter.GetClusterId(), Created: created}, nil
+}
+
+// checkAlone refuses to form a second cluster beside one that this node is meant for.
+func (n *Node) checkAlone(ctx context.Context) error {
+	replies := n.askSeeds(ctx)
+	if n.book.Charter() != nil {
+		return nil
+	}
+	if err := n.claim(); err != nil {
+		return connect.NewError(connect.CodeFailedPrecondition, err)
+	}
+	for _, reply := range replies {
+		return fail(connect.CodeFailedPrecondition, "the node at %s, named in --join, belongs to cluster %s, so node %s joins that and forms no other; %s",
+			reply.GetFrom().GetAddress(), reply.GetClusterId(), n.cfg.ID, lostQuorumAdvice)
+	}
+	return nil
+}
+
+// bind ties the node to a cluster and starts Raft on the entries, unless the node
+// has a cluster already. Saving the charter is the step that counts: after a
+// crash before it, the node is still waiting.
+func (n *Node) bind(charter *api.ClusterCharter, known []*api.MemberCard, entries ...*raft.Log) (bound bool, err error) {
+	n.binding.Lock()
+	defer n.binding.Unlock()
+	if n.ctx.Err() != nil {
+		return false, connect.NewError(connect.CodeUnavailable, context.Cause(n.ctx))
+	}
+	if n.book.Charter() != nil {
+		return false, nil
+	}
+	if err = n.store.Seed(entries...); err == nil {
+		err = n.book.Bind(charter, known)
+	}
+	if err != nil {
+		return false, connect.NewError(connect.CodeInternal, err)
+	}
+	if err := n.start(); err != nil {
+		n.stop(err)
+		return false, connect.NewError(connect.CodeInternal, err)
+	}
+	return true, nil
+}
+
+// enrol binds a waiting node at the request of a leader.
+func (n *Node) enrol(req *api.MemberEnrolRequest) error {
+	charter := req.GetCharter()
+	if req.GetTo() != n.self || charter.GetClusterId() == "" {
+		return fail(connect.CodeFailedPrecondition, "the node at %s restarted while it was being joined: join it again", n.cfg.Advertise)
+	}
+	if err := checkFormat(charter.GetFormatVersion()); err != nil {
+		return fail(connect.CodeFailedPrecondition, "node %s cannot join cluster %s: %w", n.cfg.ID, charter.GetClusterId(), err)
+	}
+	bound, err := n.bind(charter, req.GetKnown())
+	if err != nil {
+		return err
+	}
+	if own := n.book.Charter().GetClusterId(); own != charter.GetClusterId() {
+		return errStranger(n.cfg.Advertise, own)
+	}
+	if bound {
+		n.cfg.Log.Info("joining a cluster", "cluster", charter.GetClusterId())
+	}
+	return nil
+}
+
+// seek uses the Join addresses for as long as the node runs: to be let in, and
+// then to find members that have moved.
+func (n *Node) seek() {
+	retry := &backoff.ExponentialBackOff{InitialInterval: 10 * time.Millisecond, Multiplier: 1.5, MaxInterval: n.cfg.ElectionTimeout}
+	began, warned := time.Now(), ""
+	for {
+		if n.book.Charter() != nil && n.Ready() != nil {
+			n.eachSeed(n.ctx, func(ctx context.Context, address string) { _, _ = n.network.GreetAt(ctx, address, "") })
+		}
+		// A member without a vote is promoted unasked.
+		if !n.roster().has(n.self) && !n.replica.removed(n.self) {
+			if err := n.askToJoin(); err != nil && n.ctx.Err() == nil {
+				problem := plain(err)
+				n.joinProblem.Store(&problem)
+				if problem != warned && time.Since(began) > 4*n.cfg.ElectionTimeout && !n.roster().has(n.self) {
+					warned = problem
+					n.cfg.Log.Warn("cannot join yet; still trying", "error", problem)
+				}
+			}
+		}
+		if !pause(n.ctx, retry.NextBackOff()) {
+			return
+		}
+	}
+}
+
+func (n *Node) askToJoin() error {
+	replies := n.askSeeds(n.ctx)
+	if len(replies) == 0 {
+		return fmt.Errorf("none of %v answers as a member of a cluster: for a new one, run `coordd cluster init --storage URL` against one node", n.cfg.Join)
+	}
+	// Any member passes the call on. One that is healthy knows where to.
+	via := replies[max(0, slices.IndexFunc(replies, func(r *api.MemberReply) bool { return r.GetStatus().GetHealthy() }))]
+	ctx, cancel := context.WithTimeout(n.ctx, 20*n.cfg.ElectionTimeout)
+	defer cancel()
+	_, err := n.network.Client(via.GetFrom().GetAddress()).Lead(ctx, &api.MemberLeadRequest{
+		Call: &api.MemberLeadRequest_Join{Join: &api.ClusterJoinRequest{Address: n.cfg.Advertise}},
+	})
+	return err
+}
+
+// askSeeds returns the replies from the other Join addresses that have a cluster.
+func (n *Node) askSeeds(ctx context.Context) []*api.MemberReply {
+	var mu sync.Mutex
+	var replies []*api.MemberReply
+	n.eachSeed(ctx, func(ctx context.Context, address string) {
+		reply, err := n.network.Ask(ctx, address)
+		if err == nil && reply.GetClusterId() != "" && reply.GetFrom().GetIdentity() != n.self {
+			mu.Lock()
+			defer mu.Unlock()
+			replies = append(replies, reply)
+		}
+	})
+	return replies
+}
+
+func (n *Node) eachSeed(ctx context.Context, call func(ctx context.Context, address string)) {
+	ctx, cancel := context.WithTimeout(ctx, n.answerTimeout())
+	defer cancel()
+	var calls sync.WaitGroup
+	for _, address := range n.cfg.Join {
+		calls.Go(func() { call(ctx, address) })
+	}
+	calls.Wait()
+}

@@ -1,0 +1,204 @@
+package peers
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"connectrpc.com/connect"
+
+	"github.com/coordd/coordd/api"
+	"github.com/coordd/coordd/api/apiconnect"
+)
+
+// Client returns a client for the node at address.
+func (n *Network) Client(address string) apiconnect.MemberServiceClient {
+	return apiconnect.NewMemberServiceClient(n.cfg.Dialer.Client(), n.cfg.Dialer.URL(address), connect.WithReadMaxBytes(MaxMessageSize))
+}
+
+// Ask finds out who is at address, without saying who asks.
+func (n *Network) Ask(ctx context.Context, address string) (*api.MemberReply, error) {
+	reply, err := n.Client(address).Greet(ctx, &api.MemberGreeting{})
+	return reply, unreachable(address, err)
+}
+
+// Greet exchanges greetings with a member.
+func (n *Network) Greet(ctx context.Context, identity string) (*api.MemberReply, error) {
+	return n.GreetAt(ctx, n.book.Address(identity), identity)
+}
+
+// GreetAt exchanges greetings with the node at address. It must be of this
+// cluster, and have the identity unless that is empty.
+func (n *Network) GreetAt(ctx context.Context, address, identity string) (*api.MemberReply, error) {
+	if address == "" {
+		return nil, errNoAddress
+	}
+	reply, err := n.Client(address).Greet(ctx, n.greeting(identity))
+	if err != nil {
+		return nil, unreachable(address, err)
+	}
+	if err := n.check(ctx, address, identity, reply); err != nil {
+		return nil, err
+	}
+	return reply, nil
+}
+
+var errNoAddress = errors.New("its address is not known yet")
+
+func unreachable(address string, err error) error {
+	var failure *connect.Error
+	if errors.As(err, &failure) && failure.Unwrap() != nil {
+		err = failure.Unwrap()
+	}
+	if err != nil {
+		return fmt.Errorf("no answer from %s: %w", address, err)
+	}
+	return nil
+}
+
+func (n *Network) greeting(to string) *api.MemberGreeting {
+	return &api.MemberGreeting{ClusterId: n.clusterID(), From: n.book.Self(), To: to, Known: n.book.Cards()}
+}
+
+func (n *Network) clusterID() string { return n.book.Charter().GetClusterId() }
+
+// check judges the reply to a greeting that was meant for identity.
+func (n *Network) check(ctx context.Context, address, identity string, reply *api.MemberReply) error {
+	met := reply.GetFrom().GetIdentity()
+	ours := reply.GetClusterId() == n.clusterID()
+	if ours {
+		if reply.GetFinal() {
+			n.cfg.Retire(reply.GetRefusal())
+			return errors.New(reply.GetRefusal())
+		}
+		if err := n.vet(ctx, reply.GetFrom(), address); err != nil {
+			return err
+		}
+		n.book.noteHeld(met, reply.GetHeldIndex())
+		n.learn(reply.GetKnown()...)
+	}
+	switch {
+	case !ours && reply.GetClusterId() != "":
+		return fmt.Errorf("the node at %s belongs to another cluster, %s", address, reply.GetClusterId())
+	case met != identity && Name(met) == Name(identity):
+		return Wiped(Name(met), address)
+	case identity != "" && met != identity:
+		return fmt.Errorf("the node at %s is %s, not %s", address, Name(met), Name(identity))
+	case reply.GetRefusal() != "":
+		return errors.New(reply.GetRefusal())
+	}
+	return nil
+}
+
+// Wiped is the refusal of a node that has a member's name, but not its data.
+func Wiped(name, address string) error {
+	return fmt.Errorf("the node at %[2]s is named %[1]s but lacks the data of member %[1]s, so it cannot vote in its place: "+
+		"run `coordd cluster remove %[1]s`, then `coordd cluster join %[2]s`", name, address)
+}
+
+// Answer replies to a greeting.
+func (n *Network) Answer(ctx context.Context, greeting *api.MemberGreeting) *api.MemberReply {
+	self := n.book.Self()
+	reply := &api.MemberReply{ClusterId: n.clusterID(), From: self}
+	n.cfg.Describe(reply)
+	switch {
+	case greeting.GetFrom() == nil:
+	case reply.GetClusterId() == "":
+		reply.Refusal = fmt.Sprintf("node %s belongs to no cluster", Name(self.GetIdentity()))
+		if Name(greeting.GetTo()) == Name(self.GetIdentity()) {
+			n.mu.Lock()
+			n.claimedBy, n.claimedAt = greeting.GetClusterId(), time.Now()
+			n.mu.Unlock()
+		}
+	case greeting.GetClusterId() != reply.GetClusterId():
+		reply.Refusal = fmt.Sprintf("node %s belongs to cluster %s", Name(self.GetIdentity()), reply.GetClusterId())
+	default:
+		if err := n.vet(ctx, greeting.GetFrom(), ""); err != nil {
+			reply.Refusal, reply.Final = err.Error(), errors.As(err, new(finalError))
+			break
+		}
+		n.learn(greeting.GetKnown()...)
+		reply.Known = n.book.Cards()
+		if to := greeting.GetTo(); to != "" && to != self.GetIdentity() {
+			reply.Refusal = fmt.Sprintf("this is %s, not %s", self.GetIdentity(), to)
+		}
+	}
+	return reply
+}
+
+// ClaimedBy returns the cluster that has lately looked here for a member of this
+// node's name, although the node belongs to none. It is "" if there is no such cluster.
+func (n *Network) ClaimedBy() string {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if time.Since(n.claimedAt) > 10*n.cfg.Timeout {
+		return ""
+	}
+	return n.claimedBy
+}
+
+// finalError condemns a node's data directory.
+type finalError string
+
+func (e finalError) Error() string { return string(e) }
+
+// RemovedReason tells a removed node what to do.
+func RemovedReason(name string) string {
+	return fmt.Sprintf("node %s was removed from its cluster: to bring it back, empty its data directory, start it and run `coordd cluster join`", name)
+}
+
+// vet admits a run of a node of this cluster, or says why not. dialled is where
+// it was reached, or "" if it called.
+func (n *Network) vet(ctx context.Context, card *api.MemberCard, dialled string) error {
+	identity, name := card.GetIdentity(), Name(card.GetIdentity())
+	known, held := n.book.lookup(identity)
+	switch {
+	case n.cfg.Removed(identity):
+		return finalError(RemovedReason(name))
+	case identity == n.book.Self().GetIdentity():
+		// Only a third node can tell which of the two is the copy.
+		return fmt.Errorf("the node at %s has this node's own identity", card.GetAddress())
+	case known == nil:
+	case known.GetRun() == card.GetRun():
+		return nil
+	case !follows(card, known, held):
+		return finalError(fmt.Sprintf("node %[1]s at %[2]s runs on an outdated copy of its data directory, so it cannot vote: "+
+			"start it on the current one, or empty this one and run `coordd cluster remove %[1]s`, then `coordd cluster join %[2]s`",
+			name, card.GetAddress()))
+	case dialled != known.GetAddress() && n.running(ctx, known):
+		return finalError(fmt.Sprintf("the node at %[2]s is a clone of %[1]s, which is running at %[3]s: "+
+			"give it an empty data directory and a name of its own, then run `coordd cluster join %[2]s`",
+			name, card.GetAddress(), known.GetAddress()))
+	case ctx.Err() != nil:
+		// The earlier run was not given its time to answer.
+		return ctx.Err()
+	}
+	n.learn(card)
+	return nil
+}
+
+func (n *Network) running(ctx context.Context, card *api.MemberCard) bool {
+	ctx, cancel := context.WithTimeout(ctx, n.cfg.Timeout)
+	defer cancel()
+	reply, err := n.Ask(ctx, card.GetAddress())
+	return err == nil && reply.GetFrom().GetRun() == card.GetRun()
+}
+
+// learn notes newer runs, and cuts off the runs that they replace.
+func (n *Network) learn(cards ...*api.MemberCard) {
+	news := false
+	for _, card := range cards {
+		if !n.cfg.Removed(card.GetIdentity()) && n.book.learn(card) {
+			news = true
+			n.closeConns(func(c *conn) bool { return c.identity == card.GetIdentity() && c.run != card.GetRun() })
+		}
+	}
+	if !news {
+		return
+	}
+	if err := n.book.flush(nil); err != nil {
+		n.cfg.Log.Warn("cannot save the members' addresses", "error", err)
+	}
+	n.cfg.Changed()
+}

@@ -1,0 +1,121 @@
+package relay
+
+import (
+	"io"
+	"time"
+
+	"github.com/hashicorp/raft"
+)
+
+// Consumer implements raft.Transport.
+func (r *Relay) Consumer() <-chan raft.RPC { return r.consumer }
+
+// SetHeartbeatHandler drops Raft's handler. That would change the term on the
+// transport's goroutine, while a deposed leader may be appending on the main
+// one, and nodes could commit different entries (hashicorp/raft#695).
+func (r *Relay) SetHeartbeatHandler(func(raft.RPC)) {}
+
+// heartbeat answers for Raft when the term is the current one, so that a slow
+// write here does not cost the leader its quorum. Such an answer promises
+// nothing: no commit and no read depends on it.
+func (r *Relay) heartbeat(rpc raft.RPC) {
+	req, ok := rpc.Command.(*raft.AppendEntriesRequest)
+	if !ok || req.Term != r.raft.CurrentTerm() || r.cfg.Fault() != nil {
+		r.deliver(rpc)
+		return
+	}
+	select {
+	case r.heartbeats <- unanswered(req):
+	default:
+	}
+	rpc.Respond(&raft.AppendEntriesResponse{RPCHeader: r.header(), Term: req.Term, Success: true}, nil)
+}
+
+func (r *Relay) receive(rpc raft.RPC) {
+	covered := min(r.cfg.SnapshotIndex(), r.raft.AppliedIndex())
+	switch req := rpc.Command.(type) {
+	case *raft.AppendEntriesRequest:
+		if req.LeaderCommitIndex > 0 && req.Term >= r.raft.CurrentTerm() {
+			r.pursue(req.LeaderCommitIndex)
+		}
+		fit(req, covered)
+	case *raft.InstallSnapshotRequest:
+		// Installing an older snapshot would take the state machine back in time.
+		if req.LastLogIndex <= covered && req.Term == r.raft.CurrentTerm() {
+			go func() {
+				_, err := io.Copy(io.Discard, rpc.Reader)
+				rpc.Respond(&raft.InstallSnapshotResponse{RPCHeader: r.header(), Term: req.Term, Success: true}, err)
+			}()
+			return
+		}
+	}
+	r.deliver(rpc)
+}
+
+// fit adapts an append to a follower whose snapshot reaches index covered.
+func fit(req *raft.AppendEntriesRequest, covered uint64) {
+	// Raft would commit up to the end of its own log, which beyond this request
+	// may hold a deposed leader's entries.
+	req.LeaderCommitIndex = min(req.LeaderCommitIndex, req.PrevLogEntry+uint64(len(req.Entries)))
+	if req.PrevLogEntry > covered {
+		return
+	}
+	// What a snapshot covers is committed, so it matches the log of any leader that
+	// Raft will listen to. Raft would look for the match in its log instead, and
+	// if that runs past the snapshot, ask for snapshots for ever (hashicorp/raft#697).
+	skip := min(covered-req.PrevLogEntry, uint64(len(req.Entries)))
+	req.Entries, req.PrevLogEntry, req.PrevLogTerm = req.Entries[skip:], 0, 0
+}
+
+// deliver hands a request to Raft, or fails it if Raft is held up by its disk.
+func (r *Relay) deliver(rpc raft.RPC) {
+	for {
+		if err := r.cfg.Fault(); err != nil {
+			rpc.Respond(nil, err)
+			return
+		}
+		select {
+		case r.consumer <- rpc:
+			return
+		case <-time.After(r.cfg.ElectionTimeout):
+		case <-r.ctx.Done():
+			rpc.Respond(nil, raft.ErrRaftShutdown)
+			return
+		}
+	}
+}
+
+// pursuit follows the leader's commit index. Under load a follower never equals
+// it, so the measure is how long ago the leader was where this node is now.
+type pursuit struct {
+	goal    uint64
+	heard   time.Time // when the leader named goal
+	reached time.Time // when it named the goal before, which has been applied
+}
+
+func (r *Relay) pursue(commit uint64) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.leaderCommit = max(r.leaderCommit, commit)
+	if p := r.pursuit; r.cfg.Applied() >= p.goal {
+		r.pursuit = pursuit{goal: commit, heard: time.Now(), reached: p.heard}
+	}
+}
+
+// LevelAt returns the last time at which the leader is known to have committed
+// no more than this follower has applied by now.
+func (r *Relay) LevelAt() time.Time {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.cfg.Applied() >= r.pursuit.goal {
+		return r.pursuit.heard
+	}
+	return r.pursuit.reached
+}
+
+// LeaderCommit returns the highest commit index that a leader has named.
+func (r *Relay) LeaderCommit() uint64 {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.leaderCommit
+}

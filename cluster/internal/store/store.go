@@ -1,0 +1,230 @@
+// Package store owns a node's data directory: the Raft log, votes, snapshots and
+// the node's record of itself.
+//
+// Raft is never shown a failed write or a damaged entry, because it panics on
+// some and forgets others. A write to a full disk waits until there is room. Any
+// other failure stops the node.
+package store
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/hashicorp/raft"
+	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
+	"go.etcd.io/bbolt"
+	bolterrors "go.etcd.io/bbolt/errors"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/coordd/coordd/api"
+)
+
+const (
+	dirVersion  = 1
+	versionFile = "VERSION"
+	boltFile    = "raft.db"
+
+	// lockWait lets a process that was just killed release the file.
+	lockWait     = time.Second
+	cachedLogLen = 256
+)
+
+var (
+	recordKey = []byte("MemberRecord")
+	termKey   = []byte("CurrentTerm")
+)
+
+// Options describes a store.
+type Options struct {
+	Dir string
+	Log hclog.Logger
+	// StallAfter is how long a write may take before it counts as a fault.
+	StallAfter time.Duration
+	// Fatal is told of a failure that the node cannot outlive.
+	Fatal func(error)
+	// Changed is called when the disk fills, and when it has room again.
+	Changed func()
+	// BeforeWrite, if set, can fail a write for Raft.
+	BeforeWrite func() error
+}
+
+// Store is an open data directory.
+type Store struct {
+	// Logs, Votes and Snapshots are for Raft. A call that can never complete ends
+	// the goroutine that made it.
+	Logs      raft.LogStore
+	Votes     raft.StableStore
+	Snapshots raft.SnapshotStore
+
+	opts    Options
+	bolt    *raftboltdb.BoltStore
+	stopped chan struct{}
+
+	mu       sync.Mutex
+	weights  []weight // of every entry in the log, by rising index
+	snapshot raft.SnapshotMeta
+	writes   map[*write]struct{}
+}
+
+// Open checks and locks the directory, creating it if need be. It returns the
+// node's record, which is nil in a new directory.
+func Open(opts Options) (*Store, *api.MemberRecord, error) {
+	s := &Store{opts: opts, stopped: make(chan struct{}), writes: map[*write]struct{}{}}
+	record, err := s.inspect()
+	if err != nil {
+		return nil, nil, err
+	}
+	if err := os.MkdirAll(opts.Dir, 0o700); err != nil {
+		return nil, nil, fmt.Errorf("create the data directory: %w", err)
+	}
+	if s.bolt, err = openBolt(opts.Dir, false); err != nil {
+		return nil, nil, err
+	}
+	if err := s.prepare(); err != nil {
+		_ = s.bolt.Close()
+		return nil, nil, fmt.Errorf("prepare data directory %s: %w", opts.Dir, err)
+	}
+	return s, record, nil
+}
+
+// inspect reads everything once before bolt is opened for writing, which would
+// crash the process on a damaged page.
+func (s *Store) inspect() (*api.MemberRecord, error) {
+	var record *api.MemberRecord
+	err := read(s.opts.Dir, func(d *contents) error {
+		record, s.snapshot = d.Record, d.snapshot.SnapshotMeta
+		return d.scan(func(entry *raft.Log) error {
+			s.weights = append(s.weights, weigh(entry))
+			return nil
+		})
+	})
+	if errors.Is(err, errNoData) {
+		return nil, nil
+	}
+	return record, err
+}
+
+func (s *Store) prepare() error {
+	files, err := raft.NewFileSnapshotStoreWithLogger(s.opts.Dir, 1, s.opts.Log)
+	if err != nil {
+		return err
+	}
+	s.Snapshots, s.Votes = snapshots{files, s}, votes{s.bolt, s}
+	if s.Logs, err = raft.NewLogCache(cachedLogLen, logs{s.bolt, s}); err != nil {
+		return err
+	}
+	unfinished, err := os.ReadDir(filepath.Join(s.opts.Dir, snapshotDir))
+	if err != nil {
+		return err
+	}
+	for _, entry := range unfinished {
+		if id, ok := strings.CutSuffix(entry.Name(), unfinishedSuffix); ok {
+			s.discard(id)
+		}
+	}
+	if s.superseded(s.snapshot) {
+		return s.deleteRange(0, s.snapshot.Index)
+	}
+	return nil
+}
+
+func openBolt(dir string, readOnly bool) (*raftboltdb.BoltStore, error) {
+	db, err := raftboltdb.New(raftboltdb.Options{
+		Path:                    filepath.Join(dir, boltFile),
+		MsgpackUseNewTimeFormat: true,
+		BoltOptions: &bbolt.Options{
+			Timeout: lockWait, ReadOnly: readOnly, NoFreelistSync: true, FreelistType: bbolt.FreelistMapType,
+		},
+	})
+	switch {
+	case err == nil:
+		return db, nil
+	case errors.Is(err, bolterrors.ErrTimeout):
+		return nil, fmt.Errorf("data directory %s is in use by another process: stop that one, or choose another directory", dir)
+	case readOnly && !errors.Is(err, fs.ErrPermission):
+		return nil, damaged(dir, boltFile, err)
+	default:
+		return nil, fmt.Errorf("open data directory %s: %w", dir, err)
+	}
+}
+
+// SaveRecord stores the node's record durably. It shares a file with the votes,
+// so that an identity cannot outlive what it has promised.
+func (s *Store) SaveRecord(record *api.MemberRecord) error {
+	data, err := proto.Marshal(record)
+	if err == nil {
+		err = s.bolt.Set(recordKey, seal(data))
+	}
+	if err == nil {
+		err = writeVersion(s.opts.Dir)
+	}
+	if err != nil {
+		return fmt.Errorf("write to data directory %s: %w", s.opts.Dir, err)
+	}
+	return nil
+}
+
+// Seed replaces the log with the first entries of a cluster, in term 1, or with
+// none. It is for a node that belongs to no cluster yet.
+func (s *Store) Seed(entries ...*raft.Log) error {
+	var err error
+	if last := s.LastIndex(); last > 0 {
+		err = s.deleteRange(0, last)
+	}
+	if err == nil && len(entries) > 0 {
+		err = errors.Join(s.append(entries), s.bolt.SetUint64(termKey, 1))
+	}
+	if err != nil {
+		return fmt.Errorf("write to data directory %s: %w", s.opts.Dir, err)
+	}
+	return nil
+}
+
+// Interrupt ends the goroutines that wait for room on the disk. Call it once.
+func (s *Store) Interrupt() { close(s.stopped) }
+
+// Close releases the directory.
+func (s *Store) Close() error { return s.bolt.Close() }
+
+// writeVersion marks the directory as holding a record, unless it is marked already.
+func writeVersion(dir string) error {
+	path := filepath.Join(dir, versionFile)
+	if _, err := os.Stat(path); err == nil {
+		return nil
+	}
+	temp := path + unfinishedSuffix
+	if err := os.WriteFile(temp, []byte(strconv.Itoa(dirVersion)+"\n"), 0o600); err != nil {
+		return err
+	}
+	if err := syncPath(temp); err != nil {
+		return err
+	}
+	if err := os.Rename(temp, path); err != nil {
+		return err
+	}
+	// The parent need not be readable by this user.
+	_ = syncPath(filepath.Join(dir, ".."))
+	return syncPath(dir)
+}
+
+func syncPath(path string) error {
+	f, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(f.Sync(), f.Close())
+}
+
+func damaged(dir, file string, cause error) error {
+	return fmt.Errorf("%s is damaged (%w): move %s aside, run `coordd cluster remove` with this node's name, "+
+		"then start the node again and join it; if no quorum is left, see `coordd cluster backup --from-data`",
+		filepath.Join(dir, file), cause, dir)
+}

@@ -1,0 +1,225 @@
+package cluster
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"connectrpc.com/connect"
+	"github.com/hashicorp/raft"
+
+	"github.com/coordd/coordd/api"
+	"github.com/coordd/coordd/cluster/internal/peers"
+)
+
+const maxMembers = 15
+
+func errStranger(address, cluster string) error {
+	return fail(connect.CodeFailedPrecondition,
+		"the node at %s belongs to another cluster, %s: to move it here, stop it, empty its data directory, start it and join it again",
+		address, cluster)
+}
+
+func errNoMember(name string, members roster) error {
+	var names []string
+	for _, identity := range members.all() {
+		names = append(names, peers.Name(identity))
+	}
+	return fail(connect.CodeNotFound, "no member is named %q: the members are %s", name, strings.Join(names, ", "))
+}
+
+// exclusively runs do while no other change of members or leader is under way.
+func (t *Term) exclusively(ctx context.Context, do func() error) error {
+	if err := t.n.reshaping.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer t.n.reshaping.Release(1)
+	if t.ctx.Err() != nil {
+		return errTermEnded
+	}
+	return do()
+}
+
+// awaitMembers waits until the committed membership is as wanted. As with
+// proposals, the state machine gives the outcome and Raft's future is not used.
+func (t *Term) awaitMembers(ctx context.Context, wanted func(roster) bool) error {
+	return t.n.changed.Await(ctx, func() bool {
+		state := t.n.replica.state.Load()
+		return wanted(roster{state.GetVoters(), state.GetNonvoters()})
+	})
+}
+
+// join adds the node at address without a vote, and waits until it has earned one.
+func (t *Term) join(ctx context.Context, address string) (*api.ClusterJoinResponse, error) {
+	met, err := t.meet(ctx, address)
+	if err != nil {
+		return nil, err
+	}
+	card := met.GetFrom()
+	identity := card.GetIdentity()
+	if err := t.exclusively(ctx, func() error { return t.admit(ctx, met) }); err != nil {
+		return nil, err
+	}
+	if err := t.awaitMembers(ctx, func(r roster) bool { return r.votes(identity) || !r.has(identity) }); err != nil {
+		return nil, err
+	}
+	if t.n.replica.removed(identity) {
+		return nil, fail(connect.CodeAborted, "%s", peers.RemovedReason(peers.Name(identity)))
+	}
+	// It votes now. Give it a moment to hear so, for the sake of a status that follows.
+	brief, cancel := context.WithTimeout(ctx, t.n.answerTimeout())
+	defer cancel()
+	for !t.n.statusOf(brief, identity).GetHealthy() && pause(brief, 5*time.Millisecond) { //nolint:revive // the condition does the work
+	}
+	return &api.ClusterJoinResponse{Id: peers.Name(identity), Address: card.GetAddress()}, nil
+}
+
+// meet asks who is at address, allowing for a node that is just starting.
+func (t *Term) meet(ctx context.Context, address string) (*api.MemberReply, error) {
+	brief, cancel := context.WithTimeout(ctx, 2*t.n.answerTimeout())
+	defer cancel()
+	met, err := t.n.network.Ask(brief, address)
+	first := err
+	for err != nil && pause(brief, 20*time.Millisecond) {
+		met, err = t.n.network.Ask(brief, address)
+	}
+	if err != nil {
+		return nil, fail(connect.CodeFailedPrecondition, "%w: start the node with `coordd serve`, then join it", first)
+	}
+	if card := met.GetFrom(); card.GetAddress() != address {
+		again, _ := t.n.network.Ask(brief, card.GetAddress())
+		if again.GetFrom().GetRun() != card.GetRun() {
+			return nil, fail(connect.CodeFailedPrecondition, "the node at %s advertises %s, where the leader does not find it: correct its --advertise",
+				address, card.GetAddress())
+		}
+	}
+	return met, nil
+}
+
+// admit makes a node a member, unless it is one.
+func (t *Term) admit(ctx context.Context, met *api.MemberReply) error {
+	n, members := t.n, t.n.roster()
+	identity, address := met.GetFrom().GetIdentity(), met.GetFrom().GetAddress()
+	name := peers.Name(identity)
+	switch namesake := members.named(name); {
+	case met.GetFrom().GetRun() == n.book.Self().GetRun():
+		return nil
+	case met.GetClusterId() != "" && met.GetClusterId() != t.ClusterID():
+		return errStranger(address, met.GetClusterId())
+	case namesake != "" && namesake != identity:
+		if n.statusOf(ctx, namesake).GetReachable() {
+			return fail(connect.CodeAlreadyExists, "member %s is running at %s: give the node at %s another --id", name, n.book.Address(namesake), address)
+		}
+		return connect.NewError(connect.CodeFailedPrecondition, peers.Wiped(name, address))
+	case namesake == "" && len(members.all()) >= maxMembers:
+		return fail(connect.CodeResourceExhausted, "the cluster has %d members, which is the limit: remove one first", maxMembers)
+	}
+
+	brief, cancel := context.WithTimeout(ctx, 5*n.answerTimeout())
+	defer cancel()
+	if met.GetClusterId() == "" {
+		req := &api.MemberEnrolRequest{Charter: n.book.Charter(), To: identity, Known: append(n.book.Cards(), n.book.Self())}
+		if _, err := n.network.Client(address).Enrol(brief, req); err != nil {
+			return fail(connect.CodeFailedPrecondition, "enrol the node at %s: %s", address, plain(err))
+		}
+	}
+	if _, err := n.network.GreetAt(brief, address, identity); err != nil {
+		return connect.NewError(connect.CodeFailedPrecondition, err)
+	}
+	if !members.has(identity) {
+		t.engine.raft.AddNonvoter(raft.ServerID(identity), raft.ServerAddress(identity), 0, 0)
+	}
+	return t.awaitMembers(t.ctx, func(r roster) bool { return r.has(identity) })
+}
+
+// promoteJoiners gives a vote to each member that lacks one, once it keeps up.
+// It does not depend on whoever asked for the join, or on the leader who took the call.
+func (t *Term) promoteJoiners() {
+	n := t.n
+	for n.changed.Await(t.ctx, func() bool { return len(n.roster().nonvoters) > 0 }) == nil && t.ctx.Err() == nil {
+		progress := t.engine.relay.Progress.Next()
+		for _, identity := range n.roster().nonvoters {
+			if _, level := t.engine.relay.Follower(raft.ServerID(identity), t.raftTerm); level {
+				_ = t.exclusively(t.ctx, func() error { return t.promote(identity) })
+			}
+		}
+		select {
+		case <-progress:
+		case <-time.After(n.cfg.ElectionTimeout):
+		case <-t.ctx.Done():
+		}
+	}
+}
+
+// promote cannot lose the quorum while the new voter is up: it adds at most one
+// to the votes needed.
+func (t *Term) promote(identity string) error {
+	if !slices.Contains(t.n.roster().nonvoters, identity) || !t.n.statusOf(t.ctx, identity).GetReachable() {
+		return nil
+	}
+	t.engine.raft.AddVoter(raft.ServerID(identity), raft.ServerAddress(identity), 0, 0)
+	if err := t.awaitMembers(t.ctx, func(r roster) bool { return r.votes(identity) }); err != nil {
+		return err
+	}
+	t.n.cfg.Log.Info("a member has joined", "member", peers.Name(identity), "address", t.n.book.Address(identity))
+	// The next entry carries the news of the commit to the new voter.
+	return t.Linearize(t.ctx)
+}
+
+// remove takes a member out. A leader hands over first, and its successor does it.
+func (t *Term) remove(ctx context.Context, name string) error {
+	n := t.n
+	return t.exclusively(ctx, func() error {
+		members := n.roster()
+		identity := members.named(name)
+		if identity == "" {
+			if findName(n.replica.state.Load().GetRemoved(), name) != "" {
+				return nil
+			}
+			return errNoMember(name, members)
+		}
+		if members.votes(identity) {
+			if err := t.checkQuorum(ctx, name, without(members.voters, identity)); err != nil {
+				return err
+			}
+		}
+		if identity == n.self {
+			if _, err := t.handOver(ctx, ""); err != nil {
+				return err
+			}
+			return errTermEnded
+		}
+		t.engine.raft.RemoveServer(raft.ServerID(identity), 0, 0)
+		if err := t.awaitMembers(t.ctx, func(r roster) bool { return !r.has(identity) }); err != nil {
+			return err
+		}
+		n.cfg.Log.Info("removed a member", "member", name)
+		return nil
+	})
+}
+
+// checkQuorum refuses a removal unless a majority of the voters that stay can do
+// their part. It allows a moment for those that have yet to hear from a new leader.
+func (t *Term) checkQuorum(ctx context.Context, name string, staying []string) error {
+	if len(staying) == 0 {
+		return fail(connect.CodeFailedPrecondition, "%s is the only voter: join another node before you remove it", name)
+	}
+	for deadline := time.Now().Add(t.n.cfg.ElectionTimeout); ; {
+		var down []string
+		for _, member := range t.n.survey(ctx, staying) {
+			if !member.GetHealthy() {
+				down = append(down, member.GetId())
+			}
+		}
+		up := len(staying) - len(down)
+		if up >= quorum(len(staying)) {
+			return nil
+		}
+		if time.Now().After(deadline) || !pause(ctx, t.n.cfg.ElectionTimeout/10) {
+			return fail(connect.CodeFailedPrecondition,
+				"removing %s would lose the quorum: %d of the %d voters left would be healthy, and %d are needed; first bring back or remove %s",
+				name, up, len(staying), quorum(len(staying)), strings.Join(down, ", "))
+		}
+	}
+}

@@ -1,0 +1,235 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/hashicorp/raft"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/coordd/coordd/api"
+	"github.com/coordd/coordd/cluster/internal/notify"
+	"github.com/coordd/coordd/cluster/internal/peers"
+	"github.com/coordd/coordd/cluster/internal/relay"
+	"github.com/coordd/coordd/cluster/internal/store"
+)
+
+var errClosed = errors.New("the node has shut down")
+
+// Node is one node of a cluster, or one that waits to found or join a cluster.
+type Node struct {
+	cfg     Config
+	self    string // the identity
+	store   *store.Store
+	book    *peers.Book
+	network *peers.Network
+	replica *replica
+
+	ctx      context.Context
+	stop     context.CancelCauseFunc
+	tasks    sync.WaitGroup
+	released chan struct{} // closed when all has ended and the directory is free
+	closeErr error
+
+	// changed fires when the leader, the term, the members, an address, a link or
+	// the state of the disk may have changed.
+	changed notify.Signal
+	// binding is held while the node is tied to a cluster and Raft is started.
+	binding sync.Mutex
+	// reshaping allows one change of members or leader at a time.
+	reshaping *semaphore.Weighted
+
+	engine        atomic.Pointer[engine] // nil until the node has a cluster
+	term          atomic.Pointer[Term]   // the latest, which may have ended
+	serial        atomic.Uint64
+	leaderChanges atomic.Uint64
+	joinProblem   atomic.Pointer[string]
+}
+
+// engine is the running Raft.
+type engine struct {
+	raft  *raft.Raft
+	relay *relay.Relay
+}
+
+// Open starts a node on its data directory. Serve its PeerHandler next.
+func Open(cfg Config) (*Node, error) {
+	if err := cfg.complete(); err != nil {
+		return nil, err
+	}
+	n := &Node{cfg: cfg, released: make(chan struct{}), reshaping: semaphore.NewWeighted(1)}
+	n.ctx, n.stop = context.WithCancelCause(context.Background())
+	n.replica = &replica{machine: cfg.Machine, applied: n.onApplied, changed: n.changed.Fire, fatal: n.stop}
+
+	var record *api.MemberRecord
+	var err error
+	n.store, record, err = store.Open(store.Options{
+		Dir:         cfg.Dir,
+		Log:         n.raftLog(),
+		StallAfter:  max(20*cfg.ElectionTimeout, 10*time.Second),
+		Fatal:       n.stop,
+		Changed:     n.changed.Fire,
+		BeforeWrite: cfg.beforeWrite,
+	})
+	if err != nil {
+		return nil, err
+	}
+	if err := n.resume(record); err != nil {
+		n.stop(err)
+		_ = n.store.Close()
+		return nil, err
+	}
+	if len(cfg.Join) > 0 {
+		n.tasks.Go(n.seek)
+	}
+	go n.release()
+	return n, nil
+}
+
+func (n *Node) resume(record *api.MemberRecord) (err error) {
+	n.book, err = peers.OpenBook(record, n.cfg.ID, n.cfg.Advertise, n.store.LastIndex(), n.store.SaveRecord)
+	if err != nil {
+		return fmt.Errorf("open data directory %s: %w", n.cfg.Dir, err)
+	}
+	n.self = n.book.Self().GetIdentity()
+	n.network = peers.NewNetwork(peers.Config{
+		Dialer:   n.cfg.dialer,
+		Log:      n.cfg.Log,
+		Timeout:  n.cfg.ElectionTimeout,
+		Removed:  n.replica.removed,
+		Describe: n.describe,
+		Retire:   n.retire,
+		Changed:  n.changed.Fire,
+	}, n.book)
+	if n.book.Charter() == nil {
+		return nil
+	}
+	if err := checkFormat(n.book.Charter().GetFormatVersion()); err != nil {
+		return fmt.Errorf("open data directory %s: %w", n.cfg.Dir, err)
+	}
+	if err := n.store.Restore(n.replica.restore); err != nil {
+		return err
+	}
+	return n.start()
+}
+
+// start runs Raft and the loops around it.
+func (n *Node) start() error {
+	e := &engine{relay: relay.New(n.ctx, relay.Config{
+		Stream:          n.network,
+		Log:             n.raftLog(),
+		ElectionTimeout: n.cfg.ElectionTimeout,
+		Fault:           n.store.Fault,
+		SnapshotIndex:   func() uint64 { index, _ := n.store.Snapshot(); return index },
+		Applied:         n.replica.index.Load,
+	})}
+	var err error
+	if e.raft, err = raft.NewRaft(n.raftConfig(), n.replica, n.store.Logs, n.store.Votes, n.store.Snapshots, e.relay); err != nil {
+		_ = e.relay.Close()
+		return fmt.Errorf("start Raft on data directory %s: %w", n.cfg.Dir, err)
+	}
+	// A filter runs on Raft's own goroutine, so no change is dropped and none waits.
+	e.raft.RegisterObserver(raft.NewObserver(nil, false, func(o *raft.Observation) bool {
+		switch o.Data.(type) {
+		case raft.RaftState, raft.LeaderObservation, raft.PeerObservation:
+			n.changed.Fire()
+		}
+		return false
+	}))
+	n.engine.Store(e)
+	if members := n.roster(); len(members.voters) == 1 && members.votes(n.self) {
+		e.relay.Campaign(e.raft.CurrentTerm())
+	}
+	n.tasks.Go(func() { e.relay.Run(e.raft) })
+	for _, loop := range []func(*engine){n.leadTerms, n.replaceDeadLeaders, n.watchMembers, n.boundLog, n.announce} {
+		n.tasks.Go(func() { loop(e) })
+	}
+	n.changed.Fire()
+	return nil
+}
+
+func (n *Node) raftConfig() *raft.Config {
+	c := raft.DefaultConfig()
+	c.LocalID, c.Logger = raft.ServerID(n.self), n.raftLog()
+	c.HeartbeatTimeout, c.ElectionTimeout, c.LeaderLeaseTimeout = n.cfg.ElectionTimeout, n.cfg.ElectionTimeout, n.cfg.ElectionTimeout
+	c.CommitTimeout = n.cfg.ElectionTimeout / 10
+	c.ShutdownOnRemove, c.NoLegacyTelemetry = false, true
+	// The node restores, takes snapshots and compacts by itself.
+	c.NoSnapshotRestoreOnStart = true
+	c.SnapshotThreshold, c.TrailingLogs = math.MaxUint64, math.MaxUint64
+	return c
+}
+
+// retire stops the node, and keeps it from starting on this data directory again.
+func (n *Node) retire(reason string) {
+	if err := n.book.Retire(reason); err != nil && n.ctx.Err() == nil {
+		n.cfg.Log.Warn("cannot mark the data directory as retired", "error", err)
+	}
+	n.stop(errors.New(reason))
+}
+
+// release takes the node apart once it has stopped, for whatever reason.
+func (n *Node) release() {
+	defer close(n.released)
+	<-n.ctx.Done()
+	n.binding.Lock()
+	defer n.binding.Unlock()
+	n.store.Interrupt()
+	_ = n.network.Close()
+	if e := n.engine.Load(); e != nil {
+		_ = e.raft.Shutdown().Error()
+	}
+	n.changed.Fire()
+	n.tasks.Wait()
+	n.closeErr = n.store.Close()
+}
+
+// Close hands leadership over, for as long as ctx allows, and stops the node. It
+// returns when Lead has returned and the data directory is free.
+func (n *Node) Close(ctx context.Context) error {
+	if t := n.leading(); t != nil && ctx.Err() == nil && len(n.roster().voters) > 1 {
+		if _, err := t.transfer(ctx, ""); err != nil {
+			n.cfg.Log.Warn("stopping without handing leadership over", "error", plain(err))
+		}
+	}
+	n.stop(errClosed)
+	<-n.released
+	return n.closeErr
+}
+
+// Done is closed when the node stops, by Close or because it cannot go on.
+func (n *Node) Done() <-chan struct{} { return n.ctx.Done() }
+
+// Err says why the node could not go on. It is nil while it runs, and if Close stopped it.
+func (n *Node) Err() error {
+	if err := context.Cause(n.ctx); !errors.Is(err, errClosed) {
+		return err
+	}
+	return nil
+}
+
+// pause waits for d, and reports whether ctx is still alive.
+func pause(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
+	return ctx.Err() == nil
+}
+
+func (n *Node) raftLog() hclog.Logger { return demoted{n.cfg.Log.Named("raft")} }
+
+// demoted logs everything at debug level. Raft reports each failed heartbeat as
+// an error; the node itself says once what an operator needs to know.
+type demoted struct{ hclog.Logger }
+
+func (d demoted) Info(msg string, args ...any)  { d.Debug(msg, args...) }
+func (d demoted) Warn(msg string, args ...any)  { d.Debug(msg, args...) }
+func (d demoted) Error(msg string, args ...any) { d.Debug(msg, args...) }
+func (d demoted) With(args ...any) hclog.Logger { return demoted{d.Logger.With(args...)} }

@@ -1,0 +1,223 @@
+package cluster
+
+import (
+	"bufio"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"sync/atomic"
+
+	"github.com/hashicorp/raft"
+	"google.golang.org/protobuf/encoding/protodelim"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/coordd/coordd/api"
+	"github.com/coordd/coordd/cluster/internal/store"
+)
+
+const (
+	// formatVersion is the newest version of entries and snapshots that this program reads.
+	formatVersion = 1
+	snapshotMagic = "CRDS"
+	// maxRemoved bounds the removed identities that are remembered. One that is
+	// forgotten still cannot vote; it is only not told why.
+	maxRemoved = 256
+)
+
+// replica is Raft's state machine: the cluster's own state around the application's.
+type replica struct {
+	machine StateMachine
+	// applied hears of each entry that took effect, with its commands' results.
+	applied func(entry *api.ClusterEntry, results []any)
+	changed func()
+	fatal   func(error)
+
+	state  atomic.Pointer[api.ClusterState] // replaced, never changed; its index is not kept up
+	index  atomic.Uint64
+	broken error // once set, nothing is applied or captured
+}
+
+func encodeEntry(entry *api.ClusterEntry) ([]byte, error) {
+	return proto.MarshalOptions{}.MarshalAppend([]byte{formatVersion}, entry)
+}
+
+func decodeEntry(data []byte) (*api.ClusterEntry, error) {
+	if len(data) == 0 {
+		return nil, errors.New("it is empty")
+	}
+	if err := checkFormat(uint32(data[0])); err != nil {
+		return nil, err
+	}
+	entry := new(api.ClusterEntry)
+	if err := proto.Unmarshal(data[1:], entry); err != nil {
+		return nil, err
+	}
+	if len(entry.ProtoReflect().GetUnknown()) > 0 {
+		return nil, errors.New("it has fields that this program does not know: run a newer coordd")
+	}
+	return entry, nil
+}
+
+func checkFormat(version uint32) error {
+	if version == 0 || version > formatVersion {
+		return fmt.Errorf("it has format version %d, and this program reads up to version %d: run a newer coordd", version, formatVersion)
+	}
+	return nil
+}
+
+func (r *replica) Apply(log *raft.Log) any {
+	if r.broken == nil {
+		r.fail(r.apply(log))
+	}
+	return nil
+}
+
+func (r *replica) fail(err error) {
+	if err != nil {
+		r.broken = err
+		r.fatal(err)
+	}
+}
+
+func (r *replica) apply(log *raft.Log) error {
+	entry, err := decodeEntry(log.Data)
+	if err != nil {
+		return fmt.Errorf("cannot read log entry %d: %w", log.Index, err)
+	}
+	// A node that lost leadership and won it back may append what an ended term
+	// proposed, after losing what that term proposed just before.
+	if entry.GetTerm() != log.Term {
+		r.index.Store(log.Index)
+		return nil
+	}
+	if entry.GetCharter() != nil {
+		r.update(func(state *api.ClusterState) { state.Charter = entry.GetCharter() })
+	}
+	results := make([]any, len(entry.GetCommands()))
+	for i, cmd := range entry.GetCommands() {
+		if results[i], err = r.machine.Apply(cmd); err != nil {
+			return fmt.Errorf("cannot apply log entry %d: %w", log.Index, err)
+		}
+	}
+	r.index.Store(log.Index)
+	r.applied(entry, results)
+	return nil
+}
+
+// StoreConfiguration notes a committed membership. Without it, Raft cannot take
+// a snapshot right after a change.
+func (r *replica) StoreConfiguration(index uint64, configuration raft.Configuration) {
+	if r.broken != nil {
+		return
+	}
+	members := rosterOf(configuration)
+	r.index.Store(index)
+	r.update(func(state *api.ClusterState) {
+		for _, identity := range slices.Concat(state.Voters, state.Nonvoters) {
+			if !members.has(identity) {
+				state.Removed = append(state.Removed, identity)
+			}
+		}
+		state.Removed = state.Removed[max(0, len(state.Removed)-maxRemoved):]
+		state.Voters, state.Nonvoters = members.voters, members.nonvoters
+	})
+}
+
+func (r *replica) update(change func(*api.ClusterState)) {
+	state := r.copyState()
+	change(state)
+	r.state.Store(state)
+	r.changed()
+}
+
+func (r *replica) copyState() *api.ClusterState {
+	state := new(api.ClusterState)
+	proto.Merge(state, r.state.Load())
+	return state
+}
+
+func (r *replica) removed(identity string) bool {
+	return slices.Contains(r.state.Load().GetRemoved(), identity)
+}
+
+func (r *replica) Snapshot() (raft.FSMSnapshot, error) {
+	if r.broken != nil {
+		return nil, r.broken
+	}
+	state := r.copyState()
+	state.Index = r.index.Load()
+	return snapshot{state, r.machine.Snapshot()}, nil
+}
+
+func (r *replica) Restore(from io.ReadCloser) error {
+	if r.broken == nil {
+		if err := r.restore(from); err != nil {
+			r.fail(fmt.Errorf("cannot read the leader's snapshot: %w", err))
+		}
+	}
+	return r.broken
+}
+
+func (r *replica) restore(from io.Reader) error {
+	in := bufio.NewReader(from)
+	var head [8]byte
+	if _, err := io.ReadFull(in, head[:]); err != nil || string(head[:4]) != snapshotMagic {
+		return errors.New("it is not a snapshot of coordd")
+	}
+	if err := checkFormat(binary.BigEndian.Uint32(head[4:])); err != nil {
+		return err
+	}
+	state := new(api.ClusterState)
+	if err := protodelim.UnmarshalFrom(in, state); err != nil {
+		return err
+	}
+	if err := r.machine.Restore(in); err != nil {
+		return err
+	}
+	r.state.Store(state)
+	r.index.Store(state.GetIndex())
+	r.changed()
+	return nil
+}
+
+type snapshot struct {
+	state   *api.ClusterState
+	machine io.WriterTo
+}
+
+// Persist leaves the sink for Raft to close or cancel.
+func (s snapshot) Persist(sink raft.SnapshotSink) error {
+	if _, err := sink.Write(binary.BigEndian.AppendUint32([]byte(snapshotMagic), formatVersion)); err != nil {
+		return err
+	}
+	if _, err := protodelim.MarshalTo(sink, s.state); err != nil {
+		return err
+	}
+	_, err := s.machine.WriteTo(sink)
+	return err
+}
+
+func (snapshot) Release() {}
+
+// ReadOffline loads a stopped node's snapshot and whole log into m, and changes
+// nothing on disk. The result may lack what the cluster committed without that
+// node, and may hold commands that were never committed.
+func ReadOffline(dir string, m StateMachine) (clusterID, storage string, err error) {
+	r := &replica{machine: m, applied: func(*api.ClusterEntry, []any) {}, changed: func() {}}
+	err = store.Replay(dir, r.restore, func(log *raft.Log) error {
+		if log.Type != raft.LogCommand {
+			return nil
+		}
+		return r.apply(log)
+	})
+	if err != nil {
+		return "", "", err
+	}
+	charter := r.state.Load().GetCharter()
+	if charter == nil {
+		return "", "", fmt.Errorf("the node of data directory %s never held a cluster's log: use another node's", dir)
+	}
+	return charter.GetClusterId(), charter.GetStorage(), nil
+}

@@ -1,0 +1,111 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"sync"
+
+	"connectrpc.com/connect"
+
+	"github.com/coordd/coordd/api"
+	"github.com/coordd/coordd/cluster/internal/peers"
+)
+
+// route has the leader answer a call, riding out a few changes of leader. A call
+// that is made twice does nothing twice.
+func (n *Node) route(ctx context.Context, req *api.MemberLeadRequest) (resp *api.MemberLeadResponse, err error) {
+	if join := req.GetJoin(); join != nil {
+		if err := checkAddress(join.GetAddress()); err != nil {
+			return nil, connect.NewError(connect.CodeInvalidArgument, err)
+		}
+	}
+	const attempts = 10
+	first := ""
+	for range attempts {
+		brief, cancel := context.WithTimeout(ctx, 3*n.answerTimeout())
+		v, waitErr := n.awaitLeader(brief)
+		cancel()
+		if waitErr != nil {
+			return nil, waitErr
+		}
+		if first == "" {
+			first = v.leader
+		}
+		if transfer := req.GetTransfer(); transfer != nil && transfer.GetId() == "" && v.leader != first {
+			return &api.MemberLeadResponse{Transfer: &api.ClusterTransferResponse{Leader: peers.Name(v.leader)}}, nil
+		}
+		if resp, err = n.callLeader(ctx, v, req); connect.CodeOf(err) != connect.CodeUnavailable || ctx.Err() != nil {
+			break
+		}
+		brief, cancel = context.WithTimeout(ctx, n.cfg.ElectionTimeout/2)
+		_ = n.changed.Await(brief, func() bool { return n.view() != v })
+		cancel()
+	}
+	return resp, err
+}
+
+// callLeader makes a call on the leader of v, and gives up if that is replaced.
+func (n *Node) callLeader(ctx context.Context, v view, req *api.MemberLeadRequest) (*api.MemberLeadResponse, error) {
+	if v.leader == n.self {
+		return n.lead(ctx, req)
+	}
+	var watcher sync.WaitGroup
+	defer watcher.Wait()
+	call, cancel := context.WithCancel(ctx)
+	defer cancel()
+	watcher.Go(func() {
+		_ = n.changed.Await(call, func() bool { return n.view() != v })
+		cancel()
+	})
+	req = &api.MemberLeadRequest{ClusterId: n.book.Charter().GetClusterId(), Call: req.GetCall()}
+	resp, err := n.network.Client(n.book.Address(v.leader)).Lead(call, req)
+	switch {
+	case err == nil:
+		return resp, nil
+	case connect.IsWireError(err) && call.Err() == nil:
+		return nil, connect.NewError(connect.CodeOf(err), errors.New(plain(err)))
+	default:
+		return nil, fail(connect.CodeUnavailable, "no answer from leader %s: %s", peers.Name(v.leader), plain(err))
+	}
+}
+
+// lead answers a call as the leader.
+func (n *Node) lead(ctx context.Context, req *api.MemberLeadRequest) (*api.MemberLeadResponse, error) {
+	var t *Term
+	_ = n.changed.Await(ctx, func() bool { t = n.leading(); return t != nil || n.view().leader != n.self })
+	if t == nil {
+		return nil, fail(connect.CodeUnavailable, "node %s is not the leader", n.cfg.ID)
+	}
+	inTerm, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(t.ctx, cancel)()
+
+	resp := new(api.MemberLeadResponse)
+	var err error
+	switch call := req.GetCall().(type) {
+	case *api.MemberLeadRequest_Join:
+		resp.Join, err = t.join(inTerm, call.Join.GetAddress())
+	case *api.MemberLeadRequest_Remove:
+		resp.Remove, err = new(api.ClusterRemoveResponse), t.remove(inTerm, call.Remove.GetId())
+	case *api.MemberLeadRequest_Transfer:
+		// A transfer outlasts the term that it ends.
+		resp.Transfer = new(api.ClusterTransferResponse)
+		if resp.Transfer.Leader, err = t.transfer(ctx, call.Transfer.GetId()); connect.CodeOf(err) == connect.CodeAborted {
+			return nil, err
+		}
+	case *api.MemberLeadRequest_Status:
+		if err = t.Linearize(inTerm); err == nil {
+			resp.Status = n.status(ctx)
+			resp.Status.OwnView = false
+		}
+	default:
+		return nil, fail(connect.CodeUnimplemented, "leader %s does not know this call: upgrade it", n.cfg.ID)
+	}
+	switch {
+	case err == nil:
+		return resp, nil
+	case t.ctx.Err() != nil:
+		return nil, fail(connect.CodeUnavailable, "node %s is no longer the leader", n.cfg.ID)
+	}
+	return nil, err
+}

@@ -1,0 +1,100 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/raft"
+
+	"github.com/coordd/coordd/cluster/internal/peers"
+)
+
+// watchMembers keeps in touch with each of the other members, and stops the node
+// once the log says that it was removed.
+func (n *Node) watchMembers(*engine) {
+	var tasks sync.WaitGroup
+	defer tasks.Wait()
+	watched := map[string]context.CancelFunc{}
+	for n.ctx.Err() == nil {
+		next := n.changed.Next()
+		// The committed members count too, so that one is let go only once it is known to be removed.
+		state := n.replica.state.Load()
+		others := without(slices.Concat(n.roster().all(), state.GetVoters(), state.GetNonvoters()), n.self)
+		for identity, stop := range watched {
+			if !slices.Contains(others, identity) {
+				stop()
+				delete(watched, identity)
+			}
+		}
+		for _, identity := range others {
+			if watched[identity] == nil {
+				ctx, stop := context.WithCancel(n.ctx)
+				watched[identity] = stop
+				tasks.Go(func() { n.network.Watch(ctx, identity) })
+				tasks.Go(func() { n.keepGreeting(ctx, identity) })
+			}
+		}
+		// The pause lets the answer to the removal pass back through this node.
+		if n.replica.removed(n.self) && pause(n.ctx, n.cfg.ElectionTimeout) {
+			n.retire(peers.RemovedReason(n.cfg.ID))
+		}
+		select {
+		case <-next:
+		case <-time.After(n.cfg.ElectionTimeout):
+			// Raft announces no uncommitted membership, and nothing announces a stalled disk.
+			n.changed.Fire()
+		case <-n.ctx.Done():
+		}
+	}
+}
+
+// keepGreeting spreads addresses, keeps a connection warm for a failover, and
+// logs when a member's trouble starts and ends.
+func (n *Node) keepGreeting(ctx context.Context, identity string) {
+	failures := 0
+	for {
+		_, err := n.greet(ctx, identity)
+		switch {
+		case ctx.Err() != nil:
+		case err != nil:
+			// One failure is usual while nodes start.
+			if failures++; failures == 2 {
+				n.cfg.Log.Warn("a member is out of reach", "member", peers.Name(identity), "error", err)
+			}
+		case failures >= 2:
+			n.cfg.Log.Info("a member is back", "member", peers.Name(identity), "address", n.book.Address(identity))
+			fallthrough
+		default:
+			failures = 0
+		}
+		if !pause(ctx, 2*n.cfg.ElectionTimeout) {
+			return
+		}
+	}
+}
+
+// boundLog takes a snapshot whenever the log has grown enough, and drops what
+// that covers. Raft alone would count entries, and look only every few minutes.
+func (n *Node) boundLog(e *engine) {
+	failing := false
+	for pause(n.ctx, n.cfg.ElectionTimeout/2) {
+		index, size := n.store.Snapshot()
+		threshold := max(n.cfg.SnapshotBytes, size)
+		if n.store.BytesAfter(index) >= threshold && n.replica.index.Load() > index {
+			err := e.raft.Snapshot().Error()
+			if errors.Is(err, raft.ErrNothingNewToSnapshot) || n.ctx.Err() != nil {
+				continue
+			}
+			if err != nil && !failing {
+				n.cfg.Log.Error("cannot take a snapshot, so the log keeps growing", "data", n.cfg.Dir, "error", err)
+			}
+			if failing = err != nil; failing {
+				pause(n.ctx, 10*n.cfg.ElectionTimeout)
+			}
+		}
+		n.store.Compact(n.cfg.SnapshotBytes/2, e.relay.Needed(), 8*threshold)
+	}
+}
