@@ -60,7 +60,7 @@ func Open(ctx context.Context, url string) (Store, error) {
 		return nil, err
 	}
 	if IsS3(url) {
-		return nil, fmt.Errorf("%w: %s", ErrInvalid, url)
+		return openS3(ctx, url)
 	}
 	return NewLocal(disk.OS, url), nil
 }

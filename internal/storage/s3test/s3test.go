@@ -1,0 +1,67 @@
+// Package s3test gives a test a bucket on a loopback S3 server. It sets the AWS variables for the
+// test and its child processes, so the test cannot be parallel.
+package s3test
+
+import (
+	"crypto/rand"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/johannesboyne/gofakes3"
+	"github.com/johannesboyne/gofakes3/backend/s3mem"
+
+	"github.com/coordd/coordd/internal/storage"
+)
+
+// Bucket returns the s3:// URL of a new, empty bucket: on the server that scripts/test-s3.sh has
+// started and named in COORDD_TEST_S3_ENDPOINT, or else on a fake.
+func Bucket(t testing.TB) string {
+	t.Helper()
+	if endpoint := os.Getenv("COORDD_TEST_S3_ENDPOINT"); endpoint != "" {
+		return create(t, endpoint)
+	}
+	return Fake(t, nil)
+}
+
+// Fake returns the URL of a new bucket on an in-process server. If wrap is set, requests go through
+// the handler that it makes of the server's.
+func Fake(t testing.TB, wrap func(http.Handler) http.Handler) string {
+	t.Helper()
+	handler := gofakes3.New(s3mem.New()).Server()
+	if wrap != nil {
+		handler = wrap(handler)
+	}
+	server := httptest.NewServer(handler)
+	t.Cleanup(server.Close)
+	return create(t, server.URL)
+}
+
+func create(t testing.TB, endpoint string) string {
+	t.Helper()
+	// Nothing of the developer's own AWS set-up may apply.
+	for _, variable := range os.Environ() {
+		if name, _, _ := strings.Cut(variable, "="); strings.HasPrefix(name, "AWS_") {
+			t.Setenv(name, "")
+		}
+	}
+	for name, value := range map[string]string{
+		"AWS_ENDPOINT_URL": endpoint, "AWS_REGION": "us-east-1", "AWS_EC2_METADATA_DISABLED": "true",
+		"AWS_ACCESS_KEY_ID": "coordd-test", "AWS_SECRET_ACCESS_KEY": "coordd-test-secret",
+		"AWS_CONFIG_FILE": os.DevNull, "AWS_SHARED_CREDENTIALS_FILE": os.DevNull,
+	} {
+		t.Setenv(name, value)
+	}
+	name := "test-" + strings.ToLower(rand.Text())
+	client, err := storage.S3Client(t.Context())
+	if err == nil {
+		_, err = client.CreateBucket(t.Context(), &s3.CreateBucketInput{Bucket: &name})
+	}
+	if err != nil {
+		t.Fatalf("create a bucket at %s: %v", endpoint, err)
+	}
+	return "s3://" + name
+}
