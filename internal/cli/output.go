@@ -113,3 +113,21 @@ func (p *page) bytes() []byte {
 	p.endTable()
 	return p.buf.Bytes()
 }
+
+// object is a small JSON result.
+type object = map[string]any
+
+// mapped applies f to each item. It never returns nil, so an empty list is [] in JSON.
+func mapped[T, U any](items []T, f func(T) U) []U {
+	out := make([]U, len(items))
+	for i, item := range items {
+		out[i] = f(item)
+	}
+	return out
+}
+
+// word returns an enum's value as people see it: "running" for JOB_STATE_RUNNING.
+func word(value fmt.Stringer) string {
+	name := value.String()
+	return strings.ToLower(name[strings.LastIndexByte(name, '_')+1:])
+}

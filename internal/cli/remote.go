@@ -92,7 +92,7 @@ func (r *remote) run(cmd *cobra.Command, body func(context.Context, *client.Clie
 		err = body(ctx, c)
 	}
 
-	const goesOn = "whatever the cluster has accepted goes on"
+	const goesOn = "what the cluster had accepted may still take effect"
 	switch {
 	case err == nil:
 		return nil

@@ -23,6 +23,8 @@ import (
 func newRoot() *cobra.Command {
 	root := group("coordd", "Consistent checkpoints and exactly-once output for any group of workers",
 		newCluster(),
+		newJob(),
+		newCheckpoint(),
 		newTLS(),
 		newVersion(),
 	)

@@ -1,0 +1,180 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/coordd/coordd/api"
+	"github.com/coordd/coordd/internal/client"
+	"github.com/coordd/coordd/internal/text"
+)
+
+// Text shows this many of a job's tasks and failures, unless --all is given.
+const shownTasks, shownFailures = 32, 5
+
+func newJobShow() *cobra.Command {
+	var all bool
+	cmd := &cobra.Command{
+		Use:   "show JOB",
+		Short: "Show a job's state, workers, subtasks and recent failures",
+		Long: `Show a job's state, workers, subtasks and recent failures with their causes, and what a pending
+checkpoint is waiting for. Failures are those that the present leader has seen.`,
+		Example: `  coordd job show ingest
+  coordd job show ingest --json`,
+		Args:       arguments("JOB"),
+		SuggestFor: []string{"status", "get", "describe", "inspect", "info"},
+	}
+	cmd.Flags().BoolVar(&all, "all", false, "leave out no subtask and no failure")
+	onJob(cmd, quick, func(ctx context.Context, c *client.Client, args []string) error {
+		status, err := c.Jobs().GetJob(ctx, &api.GetJobRequest{Job: args[0]})
+		if err != nil {
+			return err
+		}
+		return result(cmd, jobStatusOf(status), func(p *page) {
+			renderJob(p, status)
+			renderGraph(p, status)
+			renderTasks(p, status.GetTasks(), all)
+			renderTrouble(p, status, all)
+		})
+	})
+	return cmd
+}
+
+func renderJob(p *page, s *api.JobStatus) {
+	job := s.GetSummary()
+	state := word(job.GetState())
+	switch job.GetState() {
+	case api.JobState_JOB_STATE_WAITING:
+		state += " for a worker"
+	case api.JobState_JOB_STATE_STOPPED, api.JobState_JOB_STATE_FAILED:
+		state += fmt.Sprintf("; `coordd job resume %s` lets it go on", job.GetName())
+	}
+	p.row("Job:", fmt.Sprintf("%s (id %d, revision %d)", job.GetName(), job.GetId(), job.GetRevision()))
+	p.row("State:", state)
+	if id := s.GetRestoredCheckpoint(); id != 0 {
+		p.row("Epoch:", fmt.Sprintf("%d, restored from checkpoint %d", job.GetEpoch(), id))
+	} else {
+		p.row("Epoch:", job.GetEpoch())
+	}
+
+	settings, mode := s.GetSpec().GetCheckpoints(), "exactly-once"
+	if settings.GetAtLeastOnce() {
+		mode = "at-least-once"
+	}
+	p.row("Checkpoints:", fmt.Sprintf("every %s, %s, %d retained", settings.GetInterval().AsDuration(), mode, settings.GetRetained()))
+	if last := job.GetLastCheckpoint(); last != nil {
+		p.row("Latest:", fmt.Sprintf("%d, %s: %s in %s (`coordd checkpoint show %s %[1]d` says where the time went)",
+			last.GetId(), text.Ago(timeOf(last.GetTriggeredUnixMicros())), text.Size(last.GetSizeBytes()),
+			micros(last.GetDurationMicros()), job.GetName()))
+	} else {
+		p.row("Latest:", "none yet")
+	}
+	if took := mapped(s.GetHistory(), (*api.CheckpointSummary).GetDurationMicros); len(took) > 1 {
+		slices.Sort(took)
+		p.row("Durations:", fmt.Sprintf("median %s, longest %s, of the last %d", micros(took[len(took)/2]), micros(took[len(took)-1]), len(took)))
+	}
+	for _, pending := range s.GetPending() {
+		p.row("Pending:", describePending(pending))
+	}
+	if n := job.GetOutbox(); n > 0 {
+		p.row("Outbox:", text.Count(n, "commit")+" not yet confirmed")
+	}
+	for _, o := range s.GetOperations() {
+		what := strings.TrimSpace(operationKind(o) + " " + string(o.GetUrl()))
+		if o.GetTotalBytes() > 0 {
+			what += fmt.Sprintf(", %s of %s copied", text.Size(o.GetCopiedBytes()), text.Size(o.GetTotalBytes()))
+		}
+		p.row("Under way:", what)
+	}
+	if len(s.GetCause()) > 0 {
+		p.section("Cause:")
+		p.quote(string(s.GetCause()))
+	}
+}
+
+func describePending(pending *api.JobStatus_Pending) string {
+	awaited := strings.Join(pending.GetWaitingFor(), ", ")
+	if more := int(pending.GetWaiting()) - len(pending.GetWaitingFor()); more > 0 {
+		awaited += fmt.Sprintf(" and %d more", more)
+	}
+	if awaited == "" {
+		awaited = "its Raft commit"
+	}
+	age := max(0, time.Since(timeOf(pending.GetTriggeredUnixMicros())))
+	return fmt.Sprintf("%d began %s ago, and waits for %s", pending.GetId(), text.Duration(age), awaited)
+}
+
+func renderGraph(p *page, s *api.JobStatus) {
+	p.linef("")
+	p.row("OPERATOR", "PARALLELISM", "KEY GROUPS", "INPUTS")
+	for _, o := range s.GetSpec().GetOperators() {
+		inputs := mapped(o.GetInputs(), func(in *api.Input) string {
+			if in.GetKeyed() {
+				return in.GetOperator() + " (keyed)"
+			}
+			return in.GetOperator()
+		})
+		p.row(o.GetName(), o.GetParallelism(), o.GetKeyGroups(), strings.Join(inputs, ", "))
+	}
+	if len(s.GetWorkers()) == 0 {
+		return
+	}
+	p.linef("")
+	p.row("WORKER", "REVISION", "TASKS", "EDGE ADDRESS")
+	for _, w := range s.GetWorkers() {
+		name := w.GetName()
+		if w.GetLeaving() {
+			name += " (leaving)"
+		}
+		p.row(name, w.GetRevision(), w.GetTasks(), w.GetEdgeAddress())
+	}
+}
+
+func renderTasks(p *page, tasks []*api.JobStatus_Task, all bool) {
+	if len(tasks) == 0 {
+		return
+	}
+	shown := tasks
+	if !all && len(tasks) > shownTasks {
+		// Those that do not run are the ones to see.
+		runs := func(t *api.JobStatus_Task) bool { return t.GetState() == "running" || t.GetState() == "idle" }
+		stuck := slices.DeleteFunc(slices.Clone(tasks), runs)
+		rest := slices.DeleteFunc(slices.Clone(tasks), func(t *api.JobStatus_Task) bool { return !runs(t) })
+		shown = append(stuck, rest...)[:shownTasks]
+	}
+	p.linef("")
+	p.row("SUBTASK", "STATE", "ATTEMPT", "WORKER")
+	for _, t := range shown {
+		p.row(fmt.Sprintf("%s/%d", t.GetHead(), t.GetIndex()), t.GetState(), t.GetAttempt(), t.GetWorker())
+	}
+	if more := len(tasks) - len(shown); more > 0 {
+		p.linef("and %d more, which --all shows", more)
+	}
+}
+
+func renderTrouble(p *page, s *api.JobStatus, all bool) {
+	for _, e := range s.GetCommitErrors() {
+		p.section(fmt.Sprintf("The commit of checkpoint %d by %s has failed %s, and is being retried:",
+			e.GetCheckpoint(), e.GetOperator(), text.Count(e.GetTries(), "time")))
+		p.quote(string(e.GetError()))
+	}
+	failures := s.GetFailures()
+	switch {
+	case len(failures) > shownFailures && !all:
+		p.section(fmt.Sprintf("The last %d of %d recent failures, which --all shows:", shownFailures, len(failures)))
+		failures = failures[len(failures)-shownFailures:]
+	case len(failures) > 0:
+		p.section("Recent failures:")
+	}
+	for _, f := range failures {
+		p.linef("  %s, epoch %d: %s %s", text.Ago(timeOf(f.GetUnixMicros())), f.GetEpoch(), f.GetKind(), f.GetSubject())
+		p.quote(string(f.GetCause()))
+	}
+}
+
+func micros(n uint64) string { return text.Duration(time.Duration(n) * time.Microsecond) }
