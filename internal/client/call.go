@@ -88,8 +88,8 @@ func (k *knowledge) founder(impatient bool) *peer {
 	return nil
 }
 
-// anyNode prefers the leader, then a member. A node with no cluster comes last, to
-// say so itself.
+// anyNode prefers the leader, then a member. If no cluster has been seen at all, a
+// node without one is asked, to say so itself.
 func (k *knowledge) anyNode(impatient bool) *peer {
 	if p := k.direct(); p != nil {
 		return p
@@ -97,7 +97,7 @@ func (k *knowledge) anyNode(impatient bool) *peer {
 	if members := k.members(); len(members) > 0 {
 		return members[k.turn%len(members)]
 	}
-	if !impatient && !k.allHeard() {
+	if k.cluster != "" || !impatient && !k.allHeard() {
 		return nil
 	}
 	return k.first(func(p *peer) bool { return p.given && p.view != nil })

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"connectrpc.com/connect"
 
@@ -18,13 +19,21 @@ import (
 // does not matter who sets it.
 const forwardedHeader = "Coordd-Forwarded"
 
+// electionPatience is how long a call waits for a leader, so that a caller that does
+// not retry still gets past an ordinary election.
+const electionPatience = 2 * time.Second
+
+// noLeaderError is Config.Leader's error.
+type noLeaderError struct{ error }
+
+func (e noLeaderError) Unwrap() error { return e.error }
+
 // Leader is a node's present idea of who leads.
 type Leader struct {
 	// Self is true if the node does.
-	Self bool
-	// Address is empty if no leader is known.
+	Self    bool
 	Address string
-	// Gone is closed when the other fields no longer hold.
+	// Gone is closed when the node at Address no longer leads.
 	Gone <-chan struct{}
 }
 
@@ -75,22 +84,20 @@ func newForwarder(cfg Config) *forwarder {
 
 // dispatch runs local on the leader, and on a follower remote, until the leader changes.
 func (f *forwarder) dispatch(ctx context.Context, local func() error, remote func(context.Context, *upstream) error) error {
-	leader := f.cfg.Leader()
+	patience, cancel := context.WithTimeout(ctx, electionPatience)
+	leader, err := f.cfg.Leader(patience)
+	cancel()
 	switch {
+	case err != nil:
+		return noLeaderError{err}
 	case leader.Self:
 		return local()
-	case leader.Address == "":
-		reason := "this node knows no leader; try again"
-		if err := f.cfg.Ready(); err != nil {
-			reason = client.Message(err)
-		}
-		return connect.NewError(connect.CodeUnavailable, errors.New(reason))
 	case callOf(ctx).forwarded:
 		return connect.NewError(connect.CodeUnavailable, client.ErrLeaderChanged)
 	}
 	ctx, release := client.UntilGone(ctx, leader.Gone, 0)
 	defer release()
-	err := remote(ctx, f.upstream(leader.Address))
+	err = remote(ctx, f.upstream(leader.Address))
 	switch {
 	case err == nil:
 		return nil

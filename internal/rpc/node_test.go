@@ -42,12 +42,7 @@ func startNode(t *testing.T, tlsDir string, change func(*Config)) *testNode {
 		Cluster: apiconnect.UnimplementedClusterServiceHandler{}, Jobs: n, Workers: n,
 		Peers: page, Metrics: page, Dashboard: page,
 		Leader: n.current, Dialer: port.Dialer(), Names: []string{"n1.example"},
-		Ready: func() error {
-			if n.current().Address == "" {
-				return errors.New("no leader is known")
-			}
-			return nil
-		},
+		Ready: func() error { _, err := n.current(t.Context()); return err },
 	}
 	if change != nil {
 		change(&cfg)
@@ -76,10 +71,13 @@ func (n *testNode) follow(leader *testNode) {
 	}
 }
 
-func (n *testNode) current() Leader {
+func (n *testNode) current(context.Context) (Leader, error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	return n.leader
+	if n.leader.Address == "" {
+		return Leader{}, connect.NewError(connect.CodeFailedPrecondition, errors.New("no leader is known"))
+	}
+	return n.leader, nil
 }
 
 func (n *testNode) wait(ctx context.Context) error {

@@ -6,6 +6,7 @@
 package rpc
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net/http"
@@ -37,7 +38,8 @@ type Config struct {
 	Jobs    apiconnect.JobServiceHandler
 	Workers apiconnect.WorkerServiceHandler
 
-	Leader func() Leader
+	// Leader waits until one is known. Its errors are Connect errors.
+	Leader func(context.Context) (Leader, error)
 	// Ready returns why the node should get no traffic, or nil.
 	Ready  func() error
 	Dialer *transport.Dialer

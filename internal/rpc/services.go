@@ -8,6 +8,7 @@ import (
 
 	"github.com/coordd/coordd/api"
 	"github.com/coordd/coordd/api/apiconnect"
+	"github.com/coordd/coordd/internal/client"
 )
 
 type jobClient = apiconnect.JobServiceClient
@@ -69,7 +70,7 @@ func (f *forwarder) WatchCheckpoints(ctx context.Context, req *api.WatchCheckpoi
 
 func (f *forwarder) Attach(ctx context.Context, in *connect.BidiStream[api.WorkerFrame, api.LeaderFrame]) error {
 	local := func() error { return f.cfg.Workers.Attach(ctx, in) }
-	return f.dispatch(ctx, local, func(ctx context.Context, u *upstream) error {
+	err := f.dispatch(ctx, local, func(ctx context.Context, u *upstream) error {
 		ctx, cancel := context.WithCancelCause(ctx)
 		defer cancel(nil)
 		out, err := u.workers.Attach(ctx)
@@ -82,4 +83,9 @@ func (f *forwarder) Attach(ctx context.Context, in *connect.BidiStream[api.Worke
 		}
 		return err
 	})
+	if errors.As(err, new(noLeaderError)) {
+		// Also on a node that is not initialised: a worker waits where a person is told.
+		return connect.NewError(connect.CodeUnavailable, errors.New(client.Message(err)))
+	}
+	return err
 }

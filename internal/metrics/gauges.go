@@ -1,0 +1,93 @@
+package metrics
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/coordd/coordd/api"
+)
+
+// jobsTimeout keeps a leader that has lost its quorum from failing the scrape.
+const jobsTimeout = 2 * time.Second
+
+// gauges reads the node at each scrape, so nothing is left over from a deleted job
+// or a lost leadership.
+type gauges struct{ Sources }
+
+// Describe sends nothing, because which metrics exist depends on the node's state.
+func (gauges) Describe(chan<- *prometheus.Desc) {}
+
+func (g gauges) Collect(out chan<- prometheus.Metric) {
+	gauge := func(name, help string, value float64) {
+		out <- prometheus.MustNewConstMetric(prometheus.NewDesc(name, help, nil, nil), prometheus.GaugeValue, value)
+	}
+	s := g.Stats()
+	gauge("coordd_ready", "1 if /readyz answers 200.", one(g.Ready() == nil))
+	gauge("coordd_has_leader", "1 if this node knows a leader.", one(s.Leader != ""))
+	gauge("coordd_is_leader", "1 if this node leads.", one(s.IsLeader))
+	gauge("coordd_voters", "Members with a vote.", float64(s.Voters))
+	gauge("coordd_raft_term", "The Raft term.", float64(s.Term))
+	gauge("coordd_raft_commit_index", "The last log entry known to be committed.", float64(s.CommitIndex))
+	gauge("coordd_raft_applied_index", "The last log entry applied.", float64(s.AppliedIndex))
+	gauge("coordd_raft_lag_entries", "Entries that the leader has committed and this node has not applied.", float64(s.Lag))
+	gauge("coordd_raft_log_bytes", "Size of the Raft log.", float64(s.LogBytes))
+	gauge("coordd_raft_snapshot_bytes", "Size of the latest Raft snapshot.", float64(s.SnapshotBytes))
+	out <- prometheus.MustNewConstMetric(leaderChanges, prometheus.CounterValue, float64(s.LeaderChanges))
+	if expiry := g.Expiry(); !expiry.IsZero() {
+		gauge("coordd_certificate_expiry_timestamp_seconds", "When the node's certificate or its authority expires.", float64(expiry.Unix()))
+	}
+	if !s.IsLeader {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), jobsTimeout)
+	defer cancel()
+	if list, err := g.Jobs(ctx, &api.ListJobsRequest{}); err == nil {
+		collectJobs(out, list.GetJobs())
+	}
+}
+
+// The label is not "job", which Prometheus gives to every target.
+var (
+	leaderChanges = prometheus.NewDesc("coordd_leader_changes_total", "Leaders that this node has known since it started.", nil, nil)
+	jobsByState   = prometheus.NewDesc("coordd_jobs", "Jobs in each state.", []string{"state"}, nil)
+	jobState      = prometheus.NewDesc("coordd_job_state", "Always 1, with the job's state.", []string{"job_name", "state"}, nil)
+	jobWorkers    = prometheus.NewDesc("coordd_job_workers", "Workers attached to the job.", []string{"job_name"}, nil)
+	jobOutbox     = prometheus.NewDesc("coordd_job_outbox_commits", "Commits that are not confirmed yet.", []string{"job_name"}, nil)
+	jobAge        = prometheus.NewDesc("coordd_job_checkpoint_age_seconds", "Time since the job's last checkpoint completed.", []string{"job_name"}, nil)
+)
+
+func collectJobs(out chan<- prometheus.Metric, jobs []*api.JobSummary) {
+	gauge := func(desc *prometheus.Desc, value float64, labels ...string) {
+		out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, labels...)
+	}
+	counts := map[api.JobState]int{}
+	for _, job := range jobs {
+		counts[job.GetState()]++
+		gauge(jobState, 1, job.GetName(), stateName(job.GetState()))
+		gauge(jobWorkers, float64(job.GetWorkers()), job.GetName())
+		gauge(jobOutbox, float64(job.GetOutbox()), job.GetName())
+		if last := job.GetLastCheckpoint(); last != nil {
+			micros := float64(time.Now().UnixMicro()-last.GetTriggeredUnixMicros()) - float64(last.GetDurationMicros())
+			gauge(jobAge, max(0, micros/1e6), job.GetName())
+		}
+	}
+	for number := range api.JobState_name {
+		if state := api.JobState(number); state != api.JobState_JOB_STATE_UNSPECIFIED {
+			gauge(jobsByState, float64(counts[state]), stateName(state))
+		}
+	}
+}
+
+func stateName(state api.JobState) string {
+	return strings.ToLower(strings.TrimPrefix(state.String(), "JOB_STATE_"))
+}
+
+func one(b bool) float64 {
+	if b {
+		return 1
+	}
+	return 0
+}
