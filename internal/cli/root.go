@@ -22,9 +22,12 @@ import (
 
 func newRoot() *cobra.Command {
 	root := group("coordd", "Consistent checkpoints and exactly-once output for any group of workers",
+		newDemo(),
 		newCluster(),
 		newJob(),
 		newCheckpoint(),
+		newSavepoint(),
+		newStorage(),
 		newTLS(),
 		newVersion(),
 	)
