@@ -52,6 +52,9 @@ func (k *Keeper) Operator(name string, groups KeyGroups, restored []*api.Piece) 
 	return op
 }
 
+// KeyGroups returns the subtask's key groups.
+func (op *Operator) KeyGroups() KeyGroups { return op.groups }
+
 func (op *Operator) content(state, id string) contentID { return contentID{op.name, state, id} }
 
 func restoredID(position int) string { return "r" + strconv.Itoa(position) }
