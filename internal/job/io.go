@@ -167,6 +167,16 @@ type Call struct {
 	Method   Method
 }
 
+// Incident is a failure or an abort, for logs and metrics.
+type Incident struct {
+	// Kind is task, worker, checkpoint, commit or global. Reason is one of a few fixed words.
+	Kind, Reason   string
+	Subject, Cause string
+	// Routine marks what is no failure in itself, such as a move or the abort that a restart causes.
+	Routine bool
+}
+
+func (Incident) effect()     {}
 func (Propose) effect()      {}
 func (Send) effect()         {}
 func (Disconnect) effect()   {}
