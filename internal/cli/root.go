@@ -29,6 +29,7 @@ func newRoot() *cobra.Command {
 		newSavepoint(),
 		newStorage(),
 		newTLS(),
+		newPipe(),
 		newVersion(),
 	)
 	root.Example = `  coordd demo            # three nodes, a job, and leaders killed under it
