@@ -1,0 +1,55 @@
+// Package task runs attempts: one run of one subtask of every operator of a chain.
+//
+// An attempt has one lock, its turn. Whoever holds it runs the handlers: a split's reader, or the
+// attempt's loop, with the leader's messages and what arrives on keyed edges. Records pass along the
+// chain by function calls, and a snapshot falls between two turns. Aborts and completions take
+// effect out of turn, so they reach an attempt that is blocked or busy.
+//
+// The package knows no record type. A function that takes records travels as an any that holds a
+// func(context.Context, T) error; package worker makes and unwraps them.
+package task
+
+import (
+	"context"
+
+	"github.com/coordd/coordd/api"
+)
+
+// Operator is the code of an operator. It has either Source or Open.
+type Operator struct {
+	Source *Source
+	// Open gets the functions that take the operator's records.
+	Open   func(ctx context.Context, s *Subtask, readers []any) (Handler, error)
+	Commit func(context.Context, *api.Commit) error
+	// Edges has one entry for each keyed input, in the spec's order.
+	Edges []Edge
+}
+
+// Source is the code of a source. Discover may be nil.
+type Source struct {
+	Discover func(context.Context) ([]*api.Split, error)
+	Open     func(s *Subtask, readers []any) ReadFunc
+}
+
+// ReadFunc reads a split from start to its end.
+type ReadFunc func(ctx context.Context, r *Reading, split *api.Split, start []byte) error
+
+// Handler is the callbacks of an opened subtask. Any but Process may be nil.
+type Handler struct {
+	Process            any
+	Snapshot           func(context.Context, *Capture) error
+	Completed, Aborted func(context.Context, uint64) error
+	Event              func(context.Context, []byte) error
+	End, Close         func(context.Context) error
+}
+
+// Edge holds the typed ends of a keyed edge.
+type Edge struct {
+	// Sender returns the function that takes records and writes them.
+	Sender func(WriteFunc) any
+	// Receiver returns a function that decodes a record and passes it to a handler's Process.
+	Receiver func(process any) func(context.Context, []byte) error
+}
+
+// WriteFunc sends an encoded record to the owner of its key, and does not keep it.
+type WriteFunc func(ctx context.Context, key string, record []byte) error

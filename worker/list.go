@@ -1,0 +1,44 @@
+package worker
+
+import (
+	"context"
+	"fmt"
+)
+
+// List is state that belongs to a subtask rather than to a key. When the parallelism changes, the
+// items of all subtasks are dealt out among the new ones, so each item must stand by itself.
+type List[V any] struct {
+	// Items is yours to change from the handler's callbacks. Every snapshot stores all of it, just
+	// after [Handler.Snapshot], so keep it small.
+	Items []V
+}
+
+// OpenList returns the subtask's list of that name, as of the restored checkpoint. Call it from
+// Open, once for each name.
+func OpenList[V any](ctx context.Context, t *Task, name string, codec Codec[V]) (*List[V], error) {
+	if codec.Append == nil || codec.Decode == nil {
+		return nil, Fatal(fmt.Errorf("list %q needs a codec", name))
+	}
+	list := &List[V]{}
+	stored, err := t.subtask.OpenList(ctx, name, func() ([][]byte, error) {
+		encoded := make([][]byte, len(list.Items))
+		for i, item := range list.Items {
+			var err error
+			if encoded[i], err = codec.Append(nil, item); err != nil {
+				return nil, fmt.Errorf("encode item %d: %w", i, err)
+			}
+		}
+		return encoded, nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	for i, encoded := range stored {
+		item, err := codec.Decode(encoded)
+		if err != nil {
+			return nil, fmt.Errorf("list %q: decode item %d: %w", name, i, err)
+		}
+		list.Items = append(list.Items, item)
+	}
+	return list, nil
+}
