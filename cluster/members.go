@@ -70,7 +70,8 @@ func (t *Term) join(ctx context.Context, address string) (*api.ClusterJoinRespon
 	// It votes now. Give it a moment to hear so, for the sake of a status that follows.
 	brief, cancel := context.WithTimeout(ctx, t.n.answerTimeout())
 	defer cancel()
-	for !t.n.statusOf(brief, identity).GetHealthy() && pause(brief, 5*time.Millisecond) { //nolint:revive // the condition does the work
+	for brief.Err() == nil && !t.n.statusOf(brief, identity).GetHealthy() {
+		pause(brief, 5*time.Millisecond)
 	}
 	return &api.ClusterJoinResponse{Id: peers.Name(identity), Address: card.GetAddress()}, nil
 }

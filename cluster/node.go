@@ -158,7 +158,7 @@ func (n *Node) raftConfig() *raft.Config {
 	c := raft.DefaultConfig()
 	c.LocalID, c.Logger = raft.ServerID(n.self), n.raftLog()
 	c.HeartbeatTimeout, c.ElectionTimeout, c.LeaderLeaseTimeout = n.cfg.ElectionTimeout, n.cfg.ElectionTimeout, n.cfg.ElectionTimeout
-	c.CommitTimeout = n.cfg.ElectionTimeout / 10
+	c.CommitTimeout = min(n.cfg.ElectionTimeout/10, 50*time.Millisecond)
 	c.ShutdownOnRemove, c.NoLegacyTelemetry = false, true
 	// The node restores, takes snapshots and compacts by itself.
 	c.NoSnapshotRestoreOnStart = true

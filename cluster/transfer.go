@@ -46,6 +46,11 @@ func (t *Term) handOver(ctx context.Context, name string) (string, error) {
 	}
 	if err == nil {
 		err = t.tellToStand(ctx, successor)
+		// The election may be under way although the caller has left. An entry
+		// appended now would cost the successor its votes, and the cluster its leader.
+		if err == nil || ctx.Err() != nil {
+			defer pause(t.ctx, n.cfg.ElectionTimeout)
+		}
 	}
 	var v view
 	if err == nil {

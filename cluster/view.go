@@ -153,6 +153,15 @@ func (n *Node) Leader(ctx context.Context) (address string, self bool, err error
 	return n.book.Address(v.leader), v.leader == n.self, nil
 }
 
+// AwaitNewLeader returns nil once the node at address is not the leader that this
+// node knows: another leads, or none does, or this node has stopped.
+func (n *Node) AwaitNewLeader(ctx context.Context, address string) error {
+	return n.changed.Await(ctx, func() bool {
+		leader := n.view().leader
+		return leader == "" || n.book.Address(leader) != address
+	})
+}
+
 func (n *Node) awaitLeader(ctx context.Context) (v view, err error) {
 	if n.changed.Await(ctx, func() bool {
 		if err = n.outage(); err != nil {

@@ -20,12 +20,13 @@ import (
 const LinkPath = "/" + apiconnect.MemberServiceName + "/Link"
 
 // dial opens a connection to a member, and exchanges greetings on it.
-func (n *Network) dial(ctx context.Context, identity string, forRaft bool, timeout time.Duration) (*conn, error) {
+func (n *Network) dial(ctx context.Context, identity string, forRaft bool) (*conn, error) {
 	address := n.book.Address(identity)
 	if address == "" {
 		return nil, errNoAddress
 	}
-	ctx, cancel := context.WithTimeout(ctx, timeout)
+	// A short limit, and a new dial, find a healed network sooner than TCP's own retries.
+	ctx, cancel := context.WithTimeout(ctx, max(4*n.cfg.Timeout, 2*time.Second))
 	defer cancel()
 	raw, _, err := n.cfg.Dialer.Upgrade(ctx, address, LinkPath, nil)
 	if err != nil {
@@ -116,8 +117,8 @@ func (c impatient) Read(p []byte) (int, error) {
 }
 
 // Dial implements raft.StreamLayer. To Raft, a member's address is its identity.
-func (n *Network) Dial(identity raft.ServerAddress, timeout time.Duration) (net.Conn, error) {
-	c, err := n.dial(n.ctx, string(identity), true, timeout)
+func (n *Network) Dial(identity raft.ServerAddress, _ time.Duration) (net.Conn, error) {
+	c, err := n.dial(n.ctx, string(identity), true)
 	if err != nil {
 		return nil, err
 	}

@@ -93,15 +93,14 @@ func (n *Network) Gone(identity string) bool {
 func (n *Network) Watch(ctx context.Context, identity string) {
 	pause := &backoff.ExponentialBackOff{InitialInterval: 5 * time.Millisecond, Multiplier: 2, MaxInterval: n.cfg.Timeout / 2}
 	for ctx.Err() == nil {
-		c, err := n.dial(ctx, identity, false, 4*n.cfg.Timeout)
+		c, err := n.dial(ctx, identity, false)
 		n.setRefusing(identity, err != nil && !IsTimeout(err) && !errors.Is(err, errNoAddress))
 		if err == nil {
 			opened := time.Now()
 			stop := context.AfterFunc(ctx, func() { _ = c.Close() })
 			c.idle()
 			stop()
-			if time.Since(opened) > pause.MaxInterval {
-				pause.Reset()
+			if pause.Reset(); time.Since(opened) > pause.InitialInterval {
 				continue
 			}
 		}

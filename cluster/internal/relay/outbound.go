@@ -11,8 +11,11 @@ import (
 	"github.com/coordd/coordd/cluster/internal/peers"
 )
 
-// maxAppendBytes bounds an append of more than one entry.
-const maxAppendBytes = 4 << 20
+const (
+	// maxAppendBytes bounds an append of more than one entry.
+	maxAppendBytes = 4 << 20
+	retryInterval  = 50 * time.Millisecond
+)
 
 // follower is what this node, as leader in term, has seen of another.
 type follower struct {
@@ -52,7 +55,7 @@ func (r *Relay) insist(id raft.ServerID, term uint64, call func() error) error {
 			return err
 		}
 		select {
-		case <-time.After(r.cfg.ElectionTimeout / 10):
+		case <-time.After(retryInterval):
 		case <-r.ctx.Done():
 			return err
 		}

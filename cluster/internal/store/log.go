@@ -151,11 +151,13 @@ func (s *Store) Compact(trailing int64, needed uint64, limit int64) {
 		if w.index > s.snapshot.Index {
 			continue
 		}
-		// The entry at needed stays too: the next append names its term.
-		if kept += w.bytes; kept > limit || (kept > trailing && w.index < needed) {
+		// The snapshot's last entry and the one at needed stay, however large:
+		// the append that follows either names its term.
+		if kept > limit || (kept > trailing && w.index < needed) {
 			upTo = w.index
 			break
 		}
+		kept += w.bytes
 	}
 	s.mu.Unlock()
 	if upTo > 0 {

@@ -1,0 +1,338 @@
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"go.uber.org/goleak"
+
+	"github.com/coordd/coordd/api"
+	"github.com/coordd/coordd/transport"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+const (
+	// patience is how long a test may take.
+	patience    = 30 * time.Second
+	testStorage = "/srv/coordd"
+)
+
+// noTimeouts leaves no way to elect a leader within a test but the quick ones.
+func noTimeouts(c *Config) { c.ElectionTimeout = time.Hour }
+
+func smallLog(c *Config) { c.SnapshotBytes = 64 << 10 }
+
+// rig runs real nodes, on real files and ports, in the test's process.
+type rig struct {
+	testing.TB
+	ctx     context.Context
+	wire    *wire
+	dir     string
+	options []func(*Config)
+
+	mu    sync.Mutex
+	nodes []*testNode // those that run
+	made  int
+}
+
+type testNode struct {
+	*Node
+	cfg     Config
+	ledger  *ledger
+	full    atomic.Pointer[error]
+	serving sync.WaitGroup
+}
+
+func newRig(tb testing.TB, options ...func(*Config)) *rig {
+	if t, ok := tb.(*testing.T); ok {
+		t.Parallel()
+	}
+	r := &rig{TB: tb, dir: tb.TempDir(), options: options,
+		wire: &wire{ports: map[string]string{}, cuts: map[path]cut{}, conns: map[path][]net.Conn{}}}
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	r.ctx = ctx
+	tb.Cleanup(func() {
+		cancel()
+		r.kill(r.running()...)
+	})
+	return r
+}
+
+// form returns the nodes n1, n2 and so on of a new cluster.
+func (r *rig) form(size int) []*testNode {
+	r.Helper()
+	nodes := []*testNode{r.add("n1")}
+	r.must(r.init(nodes[0]))
+	for i := 2; i <= size; i++ {
+		nodes = append(nodes, r.add(fmt.Sprint("n", i)))
+		r.must(r.join(nodes[0], nodes[i-1]))
+	}
+	return nodes
+}
+
+// fresh returns the settings of a node with an address and a directory of its own.
+func (r *rig) fresh(name string) Config {
+	r.made++
+	cfg := Config{ID: name, Dir: filepath.Join(r.dir, fmt.Sprint(r.made)), Advertise: fmt.Sprintf("%s.test:%d", name, r.made), Version: "v-test"}
+	for _, option := range r.options {
+		option(&cfg)
+	}
+	return cfg
+}
+
+func (r *rig) add(name string) *testNode { r.Helper(); return r.start(r.fresh(name)) }
+
+func (r *rig) start(cfg Config) *testNode {
+	r.Helper()
+	n, err := r.open(cfg, new(ledger))
+	r.must(err)
+	return n
+}
+
+func (r *rig) open(cfg Config, machine *ledger) (*testNode, error) {
+	port, err := transport.Listen(transport.Config{Listen: "127.0.0.1:0"})
+	r.must(err)
+	n := &testNode{ledger: machine}
+	cfg.Port, cfg.Machine, cfg.dialer = port, machine, wireEnd{r.wire, cfg.Advertise, port.Dialer()}
+	cfg.Log = hclog.New(&hclog.LoggerOptions{Name: cfg.Advertise, Output: r.Output()})
+	cfg.beforeWrite = func() error {
+		if err := n.full.Load(); err != nil {
+			return *err
+		}
+		return nil
+	}
+	n.cfg = cfg
+	if n.Node, err = Open(cfg); err != nil {
+		_ = port.Close()
+		return nil, err
+	}
+	n.serving.Go(func() { _ = port.Serve(n.PeerHandler()) })
+	r.wire.plug(cfg.Advertise, port.Addr())
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.nodes = append(r.nodes, n)
+	return n, nil
+}
+
+// kill ends nodes as a crash would: their sockets close, and they tell nobody.
+func (r *rig) kill(nodes ...*testNode) {
+	expired, cancel := context.WithCancel(context.Background())
+	cancel()
+	for _, n := range nodes {
+		r.unplug(n)
+	}
+	for _, n := range nodes {
+		if err := n.Close(expired); err != nil {
+			r.Error(err)
+		}
+		n.serving.Wait()
+	}
+}
+
+func (r *rig) unplug(n *testNode) {
+	r.mu.Lock()
+	r.nodes = others(r.nodes, n)
+	r.mu.Unlock()
+	r.wire.plug(n.cfg.Advertise, "")
+	_ = n.cfg.Port.Close()
+}
+
+func (r *rig) running() []*testNode {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.Clone(r.nodes)
+}
+
+func others(nodes []*testNode, not ...*testNode) []*testNode {
+	return slices.DeleteFunc(slices.Clone(nodes), func(n *testNode) bool { return slices.Contains(not, n) })
+}
+
+// moved returns a node's settings with a new address.
+func (r *rig) moved(n *testNode) Config {
+	cfg := n.cfg
+	cfg.Advertise = r.fresh(cfg.ID).Advertise
+	return cfg
+}
+
+// copied returns a stopped node's settings with a copy of its directory, and a new address.
+func (r *rig) copied(n *testNode) Config {
+	cfg := r.fresh(n.cfg.ID)
+	r.must(os.CopyFS(cfg.Dir, os.DirFS(n.cfg.Dir)))
+	return cfg
+}
+
+func (r *rig) init(n *testNode) error {
+	_, err := n.Service().Init(r.ctx, &api.ClusterInitRequest{Storage: testStorage})
+	return err
+}
+
+func (r *rig) join(via, n *testNode) error {
+	_, err := via.Service().Join(r.ctx, &api.ClusterJoinRequest{Address: n.cfg.Advertise})
+	return err
+}
+
+func (r *rig) remove(via *testNode, name string) error {
+	_, err := via.Service().Remove(r.ctx, &api.ClusterRemoveRequest{Id: name})
+	return err
+}
+
+func (r *rig) transfer(via *testNode, name string) error {
+	_, err := via.Service().Transfer(r.ctx, &api.ClusterTransferRequest{Id: name})
+	return err
+}
+
+func (r *rig) status(via *testNode) *api.ClusterStatusResponse {
+	r.Helper()
+	status, err := via.Service().Status(r.ctx, &api.ClusterStatusRequest{})
+	r.must(err)
+	return status
+}
+
+func (r *rig) must(err error) {
+	r.Helper()
+	if err != nil {
+		r.Fatal(err)
+	}
+}
+
+func says(err error, parts ...string) bool {
+	return err != nil && !slices.ContainsFunc(parts, func(part string) bool { return !strings.Contains(err.Error(), part) })
+}
+
+func (r *rig) refused(err error, parts ...string) {
+	r.Helper()
+	if !says(err, parts...) {
+		r.Fatalf("got error %v, want one with %q", err, parts)
+	}
+}
+
+func (r *rig) until(what string, holds func() bool) {
+	r.Helper()
+	for !holds() {
+		if !pause(r.ctx, time.Millisecond) {
+			for _, n := range r.running() {
+				r.Logf("%s: %v %+v", n.cfg.Advertise, n.Ready(), n.Stats())
+			}
+			r.Fatalf("gave up waiting until %s", what)
+		}
+	}
+}
+
+func (r *rig) ready(nodes ...*testNode) {
+	r.Helper()
+	for _, n := range nodes {
+		r.until(n.cfg.ID+" is ready", func() bool { return n.Ready() == nil })
+	}
+}
+
+// stopped waits until a node has stopped by itself, and checks why.
+func (r *rig) stopped(n *testNode, parts ...string) {
+	r.Helper()
+	r.until(n.cfg.ID+" stops", func() bool { return n.Err() != nil })
+	r.refused(n.Err(), parts...)
+	r.kill(n)
+}
+
+func leadingAmong(nodes []*testNode) (*testNode, *Term) {
+	for _, n := range nodes {
+		if t := n.leading(); t != nil {
+			return n, t
+		}
+	}
+	return nil, nil
+}
+
+func (r *rig) leader(among ...*testNode) (n *testNode, t *Term) {
+	r.Helper()
+	r.until("there is a leader", func() bool { n, t = leadingAmong(among); return n != nil })
+	return n, t
+}
+
+// propose reports whether the command is known to be applied.
+func propose(ctx context.Context, t *Term, line string) bool {
+	done := make(chan struct{})
+	t.Propose([]byte(line), func(any) { close(done) })
+	select {
+	case <-done:
+		return true
+	case <-t.ctx.Done():
+	case <-ctx.Done():
+	}
+	return false
+}
+
+// commit has one of the nodes apply a command, at least once.
+func (r *rig) commit(line string, among ...*testNode) {
+	r.Helper()
+	r.until("a command is committed", func() bool {
+		_, t := leadingAmong(among)
+		return t != nil && propose(r.ctx, t, line)
+	})
+}
+
+// agree waits until the nodes hold the same commands, and returns them.
+func (r *rig) agree(nodes ...*testNode) (lines []string) {
+	r.Helper()
+	r.commit("last", nodes...)
+	r.until("the nodes agree", func() bool {
+		lines = nodes[0].ledger.read()
+		return len(lines) > 0 && lines[len(lines)-1] == "last" &&
+			!slices.ContainsFunc(nodes, func(n *testNode) bool { return !slices.Equal(n.ledger.read(), lines) })
+	})
+	return lines
+}
+
+// load commits commands of a size on whichever node leads. The function that it
+// returns ends that, and checks that the nodes hold each confirmed one once, in order.
+func (r *rig) load(size int) (check func(...*testNode)) {
+	ctx, cancel := context.WithCancel(r.ctx)
+	var confirmed []string
+	var loader sync.WaitGroup
+	loader.Go(func() {
+		for i := 0; pause(ctx, time.Millisecond); i++ {
+			line := fmt.Sprint("load-", i)
+			if _, t := leadingAmong(r.running()); t != nil && propose(ctx, t, padded(line, size)) {
+				confirmed = append(confirmed, line)
+			}
+		}
+	})
+	r.Cleanup(func() { cancel(); loader.Wait() })
+	r.until("the load has begun", func() bool {
+		return slices.ContainsFunc(r.running(), func(n *testNode) bool {
+			return len(slices.DeleteFunc(n.ledger.read(), func(line string) bool { return !strings.HasPrefix(line, "load-") })) > 5
+		})
+	})
+	return func(nodes ...*testNode) {
+		r.Helper()
+		cancel()
+		loader.Wait()
+		held := slices.DeleteFunc(r.agree(nodes...), func(line string) bool { return !slices.Contains(confirmed, line) })
+		if len(confirmed) == 0 || !slices.Equal(held, confirmed) {
+			r.Fatalf("%d commands were confirmed, and the nodes hold %d of them, or in another order", len(confirmed), len(held))
+		}
+	}
+}
+
+// compactPast commits until none of the nodes has the entry after index in its log.
+func (r *rig) compactPast(index uint64, nodes ...*testNode) {
+	r.Helper()
+	r.commit(padded("filler", 1<<20), nodes...)
+	r.commit(padded("filler", 1<<20), nodes...)
+	for _, n := range nodes {
+		r.until(n.cfg.ID+" has compacted its log", func() bool {
+			first, _ := n.store.Logs.FirstIndex()
+			return n.Stats().SnapshotIndex > index && (first == 0 || first > index+1)
+		})
+	}
+}

@@ -1,0 +1,131 @@
+package cluster
+
+import (
+	"context"
+	"net"
+	"net/http"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/coordd/coordd/transport"
+)
+
+// wire carries the nodes' connections over loopback, and can cut them. Nodes
+// advertise host names that only the wire resolves, so a dead node's port, which
+// another program may have taken since, is never dialled.
+type wire struct {
+	mu    sync.Mutex
+	ports map[string]string // by advertised address
+	cuts  map[path]cut
+	conns map[path][]net.Conn
+}
+
+// path is the connections that one address dials to another.
+type path struct{ from, to string }
+
+type cut int
+
+const (
+	whole cut = iota
+	dropped
+	rejected
+)
+
+func (w *wire) plug(address, port string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.ports[address] = port
+}
+
+func (w *wire) cut(from, to *testNode, how cut) {
+	p := path{from.cfg.Advertise, to.cfg.Advertise}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.cuts[p] = how
+	if how != dropped {
+		for _, c := range w.conns[p] {
+			_ = c.Close()
+		}
+		delete(w.conns, p)
+	}
+}
+
+// sever cuts a node off from the others, in both directions.
+func (w *wire) sever(n *testNode, how cut, others ...*testNode) {
+	for _, other := range others {
+		w.cut(n, other, how)
+		w.cut(other, n, how)
+	}
+}
+
+func (w *wire) state(p path) (cut, string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.cuts[p], w.ports[p.to]
+}
+
+func (w *wire) resolve(ctx context.Context, p path) (string, error) {
+	how, port := w.state(p)
+	for ; how == dropped; how, port = w.state(p) {
+		if !pause(ctx, 10*time.Millisecond) {
+			return "", ctx.Err()
+		}
+	}
+	if how == rejected || port == "" {
+		return "", syscall.ECONNREFUSED
+	}
+	return port, nil
+}
+
+// wireEnd is one node's dialer.
+type wireEnd struct {
+	wire *wire
+	from string
+	real *transport.Dialer
+}
+
+func (e wireEnd) URL(addr string) string { return e.real.URL(addr) }
+func (e wireEnd) Client() *http.Client   { return &http.Client{Transport: e} }
+
+func (e wireEnd) RoundTrip(req *http.Request) (*http.Response, error) {
+	port, err := e.wire.resolve(req.Context(), path{e.from, req.URL.Host})
+	if err != nil {
+		return nil, err
+	}
+	req = req.Clone(req.Context())
+	req.URL.Host, req.Host = port, port
+	return e.real.Client().Transport.RoundTrip(req)
+}
+
+func (e wireEnd) Upgrade(ctx context.Context, addr, route string, header http.Header) (net.Conn, http.Header, error) {
+	p := path{e.from, addr}
+	port, err := e.wire.resolve(ctx, p)
+	if err != nil {
+		return nil, nil, err
+	}
+	conn, header, err := e.real.Upgrade(ctx, port, route, header)
+	if err != nil {
+		return nil, nil, err
+	}
+	e.wire.mu.Lock()
+	defer e.wire.mu.Unlock()
+	if e.wire.cuts[p] == rejected {
+		_ = conn.Close()
+	}
+	e.wire.conns[p] = append(e.wire.conns[p], conn)
+	return lossy{conn, e.wire, p}, header, nil
+}
+
+type lossy struct {
+	net.Conn
+	wire *wire
+	path path
+}
+
+func (c lossy) Write(p []byte) (int, error) {
+	if how, _ := c.wire.state(c.path); how == dropped {
+		return len(p), nil
+	}
+	return c.Conn.Write(p)
+}
