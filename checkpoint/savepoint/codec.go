@@ -53,7 +53,7 @@ func (c *codec) flag(v *bool) {
 
 // count is the length of something whose elements take at least a byte each.
 func (c *codec) count(length int) uint64 {
-	n := uint64(length) //nolint:gosec // A length is not negative.
+	n := uint64(length)
 	if number(c, &n); c.reading && n > uint64(len(c.data)) {
 		c.fail(errors.New("a length reaches past its end"))
 		return 0

@@ -72,7 +72,7 @@ func Encode(sp *api.Savepoint) ([]byte, error) {
 
 func seal(version uint32, payload []byte) []byte {
 	b := binary.BigEndian.AppendUint32([]byte(magic), version)
-	b = binary.BigEndian.AppendUint32(b, uint32(len(payload))) //nolint:gosec // At most maxPayload.
+	b = binary.BigEndian.AppendUint32(b, uint32(len(payload)))
 	b = binary.BigEndian.AppendUint32(b, crc32.Checksum(payload, castagnoli))
 	b = binary.BigEndian.AppendUint32(b, crc32.Checksum(b, castagnoli))
 	return append(b, payload...)

@@ -80,7 +80,7 @@ func Read(ctx context.Context, url string) (*api.Savepoint, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := dir.checkSizes(ctx, Files(m.Savepoint)); err != nil {
+	if err := CheckSizes(ctx, dir, m.Savepoint); err != nil {
 		return nil, dir.fail(err)
 	}
 	return m.Savepoint, nil

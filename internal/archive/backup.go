@@ -9,7 +9,6 @@ import (
 	"io"
 	"time"
 
-	"github.com/coordd/coordd/api"
 	"github.com/coordd/coordd/checkpoint/savepoint"
 	"github.com/coordd/coordd/internal/graph"
 	"github.com/coordd/coordd/internal/storage"
@@ -47,7 +46,7 @@ func FinishBackup(ctx context.Context, url string, backup Backup) error {
 	if err != nil {
 		return err
 	}
-	if _, err := backup.read(ctx, dir.url); err != nil {
+	if err := backup.Check(ctx, dir.url); err != nil {
 		return err
 	}
 	backup.Version = manifestVersion
@@ -59,18 +58,17 @@ func FinishBackup(ctx context.Context, url string, backup Backup) error {
 	return dir.Put(ctx, manifestName, bytes.NewReader(append(data, '\n')))
 }
 
-// ReadBackup returns a backup's manifest and its savepoints, in the same order, each checked as by Read.
-func ReadBackup(ctx context.Context, url string) (Backup, []*api.Savepoint, error) {
+// ReadBackup returns a backup's manifest.
+func ReadBackup(ctx context.Context, url string) (Backup, error) {
 	dir, err := open(ctx, url)
 	if err != nil {
-		return Backup{}, nil, err
+		return Backup{}, err
 	}
 	backup, err := dir.manifest(ctx)
 	if err != nil {
-		return Backup{}, nil, fmt.Errorf("backup %s: %w", dir.url, err)
+		return Backup{}, fmt.Errorf("backup %s: %w", dir.url, err)
 	}
-	savepoints, err := backup.read(ctx, dir.url)
-	return backup, savepoints, err
+	return backup, nil
 }
 
 func (d directory) manifest(ctx context.Context) (backup Backup, err error) {
@@ -98,27 +96,29 @@ func (d directory) manifest(ctx context.Context) (backup Backup, err error) {
 	case backup.Version < 1 || backup.Jobs == nil:
 		return backup, fmt.Errorf("%w: %s lacks its version or its jobs", ErrNotBackup, manifestName)
 	}
+	seen := map[string]bool{}
+	for _, job := range backup.Jobs {
+		if err := graph.CheckName("job", job.Name); err != nil {
+			return backup, fmt.Errorf("%w: %s is damaged: %w", ErrNotBackup, manifestName, err)
+		}
+		if seen[job.Name] {
+			return backup, fmt.Errorf("%w: %s lists job %s twice", ErrNotBackup, manifestName, job.Name)
+		}
+		seen[job.Name] = true
+	}
 	return backup, nil
 }
 
-func (b Backup) read(ctx context.Context, url string) (savepoints []*api.Savepoint, err error) {
-	seen := map[string]bool{}
+// Check checks each savepoint of the backup at a resolved URL as Read does, and that it is the one listed.
+func (b Backup) Check(ctx context.Context, url string) error {
 	for _, job := range b.Jobs {
-		if err := graph.CheckName("job", job.Name); err != nil {
-			return nil, fmt.Errorf("backup %s: %w: %w", url, ErrNotBackup, err)
-		}
-		if seen[job.Name] {
-			return nil, fmt.Errorf("backup %s: %w: it lists job %s twice", url, ErrNotBackup, job.Name)
-		}
-		seen[job.Name] = true
 		sp, err := Read(ctx, storage.Join(url, job.Name))
 		if err != nil {
-			return nil, err
+			return err
 		}
 		if sp.Spec.Name != job.Name || sp.Checkpoint.Id != job.Checkpoint || sp.ClusterId != b.ClusterID {
-			return nil, fmt.Errorf("backup %s: %w: the savepoint in %s is not the one that %s lists", url, ErrNotBackup, job.Name, manifestName)
+			return fmt.Errorf("backup %s: %w: the savepoint in %s is not the one that %s lists", url, ErrNotBackup, job.Name, manifestName)
 		}
-		savepoints = append(savepoints, sp)
 	}
-	return savepoints, nil
+	return nil
 }

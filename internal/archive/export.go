@@ -123,12 +123,11 @@ func (d directory) write(ctx context.Context, from storage.Store, sp, copied *ap
 			return occupied
 		}
 	}
-	copies := Files(copied)
-	if err := copyFiles(ctx, from, Files(sp), d.Store, copies, progress); err != nil {
+	if err := copyFiles(ctx, from, Files(sp), d.Store, Files(copied), progress); err != nil {
 		return err
 	}
 	// A run that was paused may wake after its savepoint was finished and deleted.
-	if err := d.checkSizes(ctx, copies); err != nil {
+	if err := CheckSizes(ctx, d, copied); err != nil {
 		return err
 	}
 	crashpoint.At("before-metadata")

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"iter"
 	"slices"
 	"sync"
 
@@ -13,6 +12,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/coordd/coordd/api"
+	"github.com/coordd/coordd/checkpoint"
 	"github.com/coordd/coordd/internal/storage"
 )
 
@@ -28,33 +28,13 @@ type Progress = func(done, total uint64)
 // Files returns the files that a savepoint names, each once, in order of first mention.
 func Files(sp *api.Savepoint) (files []*api.FileHandle) {
 	seen := map[string]bool{}
-	for file := range handles(sp) {
+	for file := range checkpoint.Files(sp.GetCheckpoint()) {
 		if !seen[file.Key] {
 			seen[file.Key] = true
 			files = append(files, file)
 		}
 	}
 	return files
-}
-
-// Pieces returns all pieces of an operator: its subtasks', then its coordinator's.
-func Pieces(op *api.OperatorState) (pieces []*api.Piece) {
-	for _, subtask := range op.Subtasks {
-		pieces = append(pieces, subtask.GetPieces()...)
-	}
-	return append(pieces, op.Coordinator...)
-}
-
-func handles(sp *api.Savepoint) iter.Seq[*api.FileHandle] {
-	return func(yield func(*api.FileHandle) bool) {
-		for _, op := range sp.GetCheckpoint().GetOperators() {
-			for _, piece := range Pieces(op) {
-				if piece.File != nil && !yield(piece.File) {
-					return
-				}
-			}
-		}
-	}
 }
 
 func keys(files []*api.FileHandle) (keys []string) {
@@ -71,7 +51,7 @@ func renamed(sp *api.Savepoint, name func(i int) string) *api.Savepoint {
 		names[file.Key] = name(i)
 	}
 	sp = proto.CloneOf(sp)
-	for file := range handles(sp) {
+	for file := range checkpoint.Files(sp.GetCheckpoint()) {
 		file.Key = names[file.Key]
 	}
 	return sp
@@ -142,10 +122,12 @@ func copyFiles(ctx context.Context, from storage.Store, sources []*api.FileHandl
 	})
 }
 
-func (d directory) checkSizes(ctx context.Context, files []*api.FileHandle) error {
+// CheckSizes checks that each file of a savepoint is in a store at its size, without reading it.
+func CheckSizes(ctx context.Context, store storage.Store, sp *api.Savepoint) error {
+	files := Files(sp)
 	return inParallel(ctx, len(files), func(ctx context.Context, i int) error {
-		info, err := d.Stat(ctx, files[i].Key)
-		if err == nil && uint64(info.Size) != files[i].Size { //nolint:gosec // A size is not negative.
+		info, err := store.Stat(ctx, files[i].Key)
+		if err == nil && uint64(info.Size) != files[i].Size {
 			return fmt.Errorf("%s: %w: it has %d bytes, not %d", files[i].Key, storage.ErrDamaged, info.Size, files[i].Size)
 		}
 		return err

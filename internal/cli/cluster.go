@@ -20,6 +20,8 @@ func newCluster() *cobra.Command {
 		newClusterStatus(),
 		newClusterRemove(),
 		newClusterTransfer(),
+		newClusterBackup(),
+		newClusterRestore(),
 	)
 }
 

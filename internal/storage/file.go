@@ -95,7 +95,7 @@ func (c *checkedReader) Read(p []byte) (int, error) {
 	if err == nil && c.got.size == c.want.GetSize() {
 		var extra int
 		extra, err = io.ReadFull(c.r, make([]byte, 1))
-		c.got.size += uint64(extra) //nolint:gosec // It is 0 or 1.
+		c.got.size += uint64(extra)
 	}
 	if c.err = c.judge(err); c.err != nil && c.err != io.EOF { //nolint:errorlint // See judge.
 		return 0, c.err

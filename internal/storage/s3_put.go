@@ -3,7 +3,7 @@ package storage
 import (
 	"bytes"
 	"context"
-	"crypto/md5" //nolint:gosec // S3 detects damage in transit with it.
+	"crypto/md5"
 	"crypto/rand"
 	"encoding/base64"
 	"errors"
@@ -64,7 +64,7 @@ func (u *upload) readPart(number int32) (more bool, err error) {
 }
 
 func (u *upload) partMD5() *string {
-	sum := md5.Sum(u.part.Bytes()) //nolint:gosec // See the import.
+	sum := md5.Sum(u.part.Bytes())
 	return aws.String(base64.StdEncoding.EncodeToString(sum[:]))
 }
 

@@ -43,10 +43,10 @@ var OS FS = osFS{}
 type osFS struct{}
 
 // The umask decides who else may read: nodes and workers may run as different users.
-func (osFS) Mkdir(_, dir string) error { return os.Mkdir(dir, 0o777) } //nolint:gosec // See above.
+func (osFS) Mkdir(_, dir string) error { return os.Mkdir(dir, 0o777) }
 
 func (osFS) Create(_, path string) (File, error) {
-	return os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666) //nolint:gosec // As for Mkdir.
+	return os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
 }
 
 func (osFS) Link(_, from, to string) error   { return os.Link(from, to) }

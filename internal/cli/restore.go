@@ -1,0 +1,98 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/coordd/coordd/api"
+	"github.com/coordd/coordd/internal/archive"
+	"github.com/coordd/coordd/internal/client"
+	"github.com/coordd/coordd/internal/storage"
+	"github.com/coordd/coordd/internal/text"
+)
+
+func newClusterRestore() *cobra.Command {
+	var acceptRepeats bool
+	var skip []string
+	cmd := &cobra.Command{
+		Use:   "restore URL",
+		Short: "Create every job of a backup",
+		Long: `Create every job of a backup, and copy its state in. None of them may exist yet. Start the jobs'
+workers afterwards: one that comes first would create its job with empty state.
+
+Stop the old cluster's workers first. Whatever they committed after the backup is produced again.`,
+		Example: `  coordd cluster restore s3://bucket/backups/monday
+  coordd cluster restore /mnt/shared/rescue --accept-repeats`,
+		Args: arguments("URL"),
+	}
+	cmd.Flags().BoolVar(&acceptRepeats, "accept-repeats", false, "restore a backup that was made offline, though output may be repeated")
+	cmd.Flags().StringSliceVar(&skip, "skip", nil, "leave out this `JOB`; may be repeated")
+	r := remoteFlags(cmd, time.Hour)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		url, err := resolveArchive(args[0])
+		if err != nil {
+			return err
+		}
+		return r.run(cmd, func(ctx context.Context, c *client.Client) error {
+			backup, err := archive.ReadBackup(ctx, url)
+			if err != nil {
+				return err
+			}
+			if backup.Offline && !acceptRepeats {
+				return fmt.Errorf("the backup at %s was made from a stopped node and may be behind what its jobs committed, "+
+					"so output may be repeated; give --accept-repeats to restore it", url)
+			}
+			jobs, err := without(backup.Jobs, skip, func(job archive.BackupJob) string { return job.Name })
+			if err != nil {
+				return err
+			}
+			if err := checkRestore(ctx, c, url, backup, jobs); err != nil {
+				return err
+			}
+			for i, job := range jobs {
+				if err := restoreJob(ctx, cmd, c, job.Name, storage.Join(url, job.Name), acceptRepeats); err != nil {
+					return fmt.Errorf("restored %d of %s, then job %s: %w", i, text.Count(len(jobs), "job"), job.Name, err)
+				}
+			}
+			return result(cmd, object{"backup": url, "jobs": jobs}, func(p *page) {
+				for _, job := range jobs {
+					p.linef("Restored job %s from %s.", job.Name, position(job.Checkpoint))
+				}
+				p.linef("Restored %s from %s. Workers can be started now.", text.Count(len(jobs), "job"), url)
+			})
+		})
+	}
+	return cmd
+}
+
+// checkRestore finds what can be found before the cluster is changed.
+func checkRestore(ctx context.Context, c *client.Client, url string, backup archive.Backup, jobs []archive.BackupJob) error {
+	list, err := c.Jobs().ListJobs(ctx, &api.ListJobsRequest{})
+	if err != nil {
+		return err
+	}
+	existing := mapped(list.GetJobs(), (*api.JobSummary).GetName)
+	var taken []string
+	for _, job := range jobs {
+		if slices.Contains(existing, job.Name) {
+			taken = append(taken, job.Name)
+		}
+	}
+	if names := strings.Join(taken, ","); names != "" {
+		return fmt.Errorf("the cluster already has %s of the backup; keep what is there with --skip %s, or make room with `coordd job delete`",
+			text.Count(len(taken), "job"), names)
+	}
+	backup.Jobs = jobs
+	return backup.Check(ctx, url)
+}
+
+func restoreJob(ctx context.Context, cmd *cobra.Command, c *client.Client, job, url string, acceptRepeats bool) error {
+	defer followCopy(ctx, cmd, c, job, url)()
+	_, err := c.Jobs().RestoreJob(ctx, &api.RestoreJobRequest{Url: []byte(url), RequestId: newRequestID(), AcceptRepeats: acceptRepeats})
+	return err
+}
