@@ -13,8 +13,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/coordd/coordd/api"
+	"github.com/coordd/coordd/internal/archive"
 	"github.com/coordd/coordd/internal/client"
-	"github.com/coordd/coordd/internal/storage"
 	"github.com/coordd/coordd/internal/text"
 )
 
@@ -147,7 +147,7 @@ The job keeps its state, and ` + "`coordd job resume`" + ` lets it go on.`,
 		Args: arguments("JOB"),
 		PreRunE: func(cmd *cobra.Command, _ []string) (err error) {
 			if cmd.Flags().Changed("savepoint") {
-				if url, err = storage.Resolve(url); err != nil {
+				if url, err = archive.Resolve(url); err != nil {
 					return usagef("--savepoint: %w", err)
 				}
 			}
@@ -156,7 +156,12 @@ The job keeps its state, and ` + "`coordd job resume`" + ` lets it go on.`,
 	}
 	cmd.Flags().StringVar(&url, "savepoint", "", "also write a savepoint to this `URL`, which must be new or empty")
 	onJob(cmd, lengthy, func(ctx context.Context, c *client.Client, args []string) error {
+		endProgress := func() {}
+		if url != "" {
+			endProgress = followCopy(ctx, cmd, c, args[0], url)
+		}
 		id, err := operate(ctx, c, &api.OperateRequest{Job: args[0], Kind: api.OperationKind_OPERATION_KIND_STOP, Url: []byte(url)})
+		endProgress()
 		if err != nil {
 			return err
 		}
