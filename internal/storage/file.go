@@ -47,7 +47,11 @@ func WriteFile(ctx context.Context, s Store, key string, write func(io.Writer) e
 	if err == nil {
 		err = buffered.Flush()
 	}
-	w.CloseWithError(err)
+	if err != nil {
+		// Wrapped, since the Put would take a bare io.EOF for the end of the content.
+		w.CloseWithError(fmt.Errorf("%w", err))
+	}
+	_ = w.Close()
 	<-done
 	if putErr != nil {
 		return nil, putErr

@@ -67,7 +67,19 @@ func (b *bucket) Get(ctx context.Context, key string, offset, length int64) (io.
 	} else if err != nil {
 		return nil, b.fail("read", key, err)
 	}
-	return out.Body, nil
+	return download{out.Body}, nil
+}
+
+// download gives a connection that breaks off its class.
+type download struct{ io.ReadCloser }
+
+func (d download) Read(p []byte) (int, error) {
+	n, err := d.ReadCloser.Read(p)
+	if err == nil || err == io.EOF || errors.Is(err, context.Canceled) {
+		return n, err
+	}
+	// Not wrapped: io.ErrUnexpectedEOF would pass for a file that is too short.
+	return n, fmt.Errorf("%w (%v)", ErrUnavailable, err)
 }
 
 func (b *bucket) Stat(ctx context.Context, key string) (Info, error) {
