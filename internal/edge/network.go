@@ -14,6 +14,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -95,7 +96,8 @@ func advertised(advertise, bound string) (string, error) {
 		return "", fmt.Errorf("other workers cannot reach edges at %q; set this worker's advertise address to a host that they can reach", address)
 	}
 	address = net.JoinHostPort(host, port)
-	if u, err := url.Parse("http://" + address); err != nil || u.Host != address || u.Port() == "" {
+	_, portErr := strconv.ParseUint(port, 10, 16)
+	if u, err := url.Parse("http://" + address); err != nil || portErr != nil || u.Host != address {
 		return "", fmt.Errorf("the advertise address %q is invalid: give HOST or HOST:PORT", advertise)
 	}
 	return address, nil

@@ -1,6 +1,7 @@
 package edge
 
 import (
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"slices"
@@ -93,4 +94,15 @@ func (p *plan) addresses(chain *graph.Chain) []string {
 		addresses = append(addresses, peer.EdgeAddress)
 	}
 	return addresses
+}
+
+// digest is equal on two workers only if they deploy the same attempts in the same places.
+func (p *plan) digest() []byte {
+	h := sha256.New()
+	for _, chain := range p.chains {
+		for i, peer := range p.peers[chain] {
+			_, _ = fmt.Fprintln(h, chain.Head().Name, p.groups[chain], i, peer.Attempt.GetEpoch(), peer.Attempt.GetNumber(), peer.EdgeAddress)
+		}
+	}
+	return h.Sum(nil)
 }

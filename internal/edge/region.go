@@ -2,7 +2,6 @@ package edge
 
 import (
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 
@@ -56,21 +55,22 @@ func (n *Network) Open(cluster string, job uint64, spec *api.JobSpec, d *api.Lea
 	if err != nil {
 		return nil, fmt.Errorf("set up edges: %w", err)
 	}
-	r := &Region{network: n, gates: map[taskID]*Gate{}, out: map[string]*outStream{}, in: map[string]*inStream{}}
-	digest := sha256.New()
-	for _, chain := range p.chains {
-		for i, peer := range p.peers[chain] {
-			_, _ = fmt.Fprintln(digest, chain.Head().Name, p.groups[chain], i, peer.Attempt.GetEpoch(), peer.Attempt.GetNumber(), peer.EdgeAddress)
-		}
-		if !chain.IsSource() {
-			r.connect(p, chain)
-		}
-	}
-	r.id = fmt.Sprintf("%x/%d/%x", cluster, job, digest.Sum(nil))
+	r := newRegion(n, p)
+	r.id = fmt.Sprintf("%x/%d/%x", cluster, job, p.digest())
 	if err := n.add(r); err != nil {
 		return nil, fmt.Errorf("set up edges: %w", err)
 	}
 	return r, nil
+}
+
+func newRegion(n *Network, p *plan) *Region {
+	r := &Region{network: n, gates: map[taskID]*Gate{}, out: map[string]*outStream{}, in: map[string]*inStream{}}
+	for _, chain := range p.chains {
+		if !chain.IsSource() {
+			r.connect(p, chain)
+		}
+	}
+	return r
 }
 
 // connect makes the gates of a chain, and the edges into it.

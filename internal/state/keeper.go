@@ -33,6 +33,8 @@ type Config struct {
 type Keeper struct {
 	cfg       Config
 	operators []*Operator
+	// restoredFiles holds the keys of the restored files, until the first Begin.
+	restoredFiles map[string]bool
 
 	mu sync.Mutex
 	// reusable holds the files of the checkpoint last restored or completed.
@@ -62,7 +64,7 @@ type mapCopy struct {
 
 // NewKeeper returns a keeper with no operator.
 func NewKeeper(cfg Config) *Keeper {
-	k := &Keeper{cfg: cfg, reusable: map[contentID]*api.FileHandle{}, pending: map[uint64]named{}}
+	k := &Keeper{cfg: cfg, reusable: map[contentID]*api.FileHandle{}, pending: map[uint64]named{}, restoredFiles: map[string]bool{}}
 	k.cfg.Previous = nil
 	if p := cfg.Previous; p != nil {
 		p.mu.Lock()
@@ -132,4 +134,16 @@ func (k *Keeper) load(p *api.Piece, parts [][]byte) {
 		return c.key == p.File.Key && c.start <= p.Start && p.End <= c.end
 	})
 	k.loaded = append(k.loaded, mapCopy{p.File.Key, p.Start, p.End, parts})
+}
+
+// dropUnrestored frees what earlier attempts held and this one did not restore, so that a task which
+// keeps failing does not gather it.
+func (k *Keeper) dropUnrestored() {
+	if k.restoredFiles == nil {
+		return
+	}
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.loaded = slices.DeleteFunc(k.loaded, func(c mapCopy) bool { return !k.restoredFiles[c.key] })
+	k.restoredFiles = nil
 }

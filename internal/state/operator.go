@@ -36,6 +36,9 @@ func (k *Keeper) Operator(name string, groups KeyGroups, restored []*api.Piece) 
 	}
 	for _, p := range restored {
 		op.restored[p.Name] = append(op.restored[p.Name], p)
+		if k.restoredFiles != nil {
+			k.restoredFiles[p.GetFile().GetKey()] = true
+		}
 	}
 	for state, pieces := range op.restored {
 		switch kindOf(pieces[0]) {

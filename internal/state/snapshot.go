@@ -45,6 +45,7 @@ type blob struct {
 
 // Begin starts the snapshot for a checkpoint. Several may be under way.
 func (k *Keeper) Begin(id uint64) *Snapshot {
+	k.dropUnrestored()
 	return &Snapshot{keeper: k, id: id, kinds: map[[2]string]kind{}}
 }
 
