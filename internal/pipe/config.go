@@ -55,8 +55,8 @@ func (c *Config) Check() error {
 		return errors.New("--job, --from and --to are required")
 	case c.Block < 1 || c.Block > MaxBlock:
 		return fmt.Errorf("--block must be from 1 byte to %s", text.Size(MaxBlock))
-	case c.Parallelism < 1:
-		return errors.New("--parallelism must be at least 1")
+	case c.Parallelism < 1 || c.Parallelism > maxParallelism:
+		return fmt.Errorf("--parallelism must be from 1 to %d", maxParallelism)
 	case c.Interval <= 0:
 		return errors.New("--interval must be above zero, such as 1s")
 	case c.BlockTimeout < 0:

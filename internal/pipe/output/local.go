@@ -74,7 +74,13 @@ func (l local) list(_ context.Context, j Job) ([]string, error) {
 }
 
 func (l local) putNote(ctx context.Context, j Job, name string, data []byte) error {
-	if err := l.write(ctx, "note", l.file(j, name), bytes.NewReader(data), int64(len(data))); err != nil && !errors.Is(err, fs.ErrExist) {
+	err := l.write(ctx, "note", l.file(j, name), bytes.NewReader(data), int64(len(data)))
+	if errors.Is(err, fs.ErrExist) {
+		// The writer of a mark may have renamed parts and died. Their new names must be durable
+		// no later than the loss of their old ones.
+		err = l.fs.SyncDir("note.syncroot", l.root)
+	}
+	if err != nil {
 		return err
 	}
 	return l.fs.SyncDir("note.syncdir", l.dir(j))

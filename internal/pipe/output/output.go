@@ -29,7 +29,7 @@ type backend interface {
 	create(ctx context.Context, j Job) error
 	// list returns the names in the staging, or fs.ErrNotExist.
 	list(ctx context.Context, j Job) ([]string, error)
-	// putNote does nothing to a note that exists.
+	// putNote succeeds if the note exists, and makes it durable.
 	putNote(ctx context.Context, j Job, name string, data []byte) error
 	getNote(ctx context.Context, j Job, name string) (io.ReadCloser, error)
 	removeNote(ctx context.Context, j Job, name string) error

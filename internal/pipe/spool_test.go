@@ -1,0 +1,83 @@
+package pipe
+
+import (
+	"context"
+	"errors"
+	"os"
+	"testing"
+	"testing/iotest"
+	"testing/synctest"
+
+	"pgregory.net/rapid"
+)
+
+func TestABatchHoldsExactlyTheOutputThatWasKept(t *testing.T) {
+	dir := t.TempDir()
+	rapid.Check(t, func(t *rapid.T) {
+		s := newSpool(dir)
+		defer s.close()
+		var batches [2]batch
+		var want [2][]byte
+		stage := func(*rapid.T) {
+			for i := range batches {
+				release := s.take(&batches[i])
+				if err := iotest.TestReader(batches[i].content(), want[i]); err != nil {
+					t.Fatal(err)
+				}
+				release()
+			}
+			batches, want = [2]batch{}, [2][]byte{}
+			if len(s.segments) > 1 || s.held != 0 {
+				t.Fatalf("%d files and %d bytes are still held", len(s.segments), s.held)
+			}
+		}
+		t.Repeat(map[string]func(*rapid.T){
+			"checkpoint": stage,
+			"run": func(t *rapid.T) {
+				data, to := rapid.SliceOf(rapid.Byte()).Draw(t, "output"), rapid.IntRange(0, 1).Draw(t, "to")
+				if err := s.begin(t.Context()); err != nil {
+					t.Fatal(err)
+				}
+				if _, err := s.Write(data); err != nil {
+					t.Fatal(err)
+				}
+				if rapid.Bool().Draw(t, "checkpoint during the run") {
+					stage(t)
+				}
+				if rapid.Bool().Draw(t, "good run") {
+					s.add(&batches[to], s.keep())
+					want[to] = append(want[to], data...)
+				}
+			},
+		})
+		stage(t)
+	})
+	if left, _ := os.ReadDir(dir); len(left) > 0 {
+		t.Fatalf("scratch files have names: %v", left)
+	}
+}
+
+func TestTheWriterWaitsWhileStagingIsFarBehind(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSpool(t.TempDir())
+		s.held = maxBacklog + 1
+		if err := s.begin(t.Context()); err != nil {
+			t.Fatal(err)
+		}
+		release := s.take(&batch{size: s.held})
+		ctx, cancel := context.WithCancel(t.Context())
+		began := make(chan error, 1)
+		go func() { began <- s.begin(ctx) }()
+		synctest.Wait()
+		cancel()
+		if err := <-began; !errors.Is(err, context.Canceled) {
+			t.Fatalf("it did not wait: %v", err)
+		}
+		go func() { began <- s.begin(t.Context()) }()
+		synctest.Wait()
+		release()
+		if err := <-began; err != nil {
+			t.Fatal(err)
+		}
+	})
+}
