@@ -57,3 +57,11 @@ func hasCoordinatorState(op *api.OperatorState) bool { return len(op.Coordinator
 func hasPiece(op *api.OperatorState, is func(*api.Piece) bool) bool {
 	return slices.ContainsFunc(op.Subtasks, func(s *api.SubtaskState) bool { return slices.ContainsFunc(s.GetPieces(), is) })
 }
+
+// MatchSavepoint is Match for a job that starts from a savepoint.
+func MatchSavepoint(spec *api.JobSpec, saved *api.Savepoint, allowUnmatched bool) error {
+	if d := FixedDifference(saved.Spec, spec); d != "" {
+		return fmt.Errorf("%s, and its state depends on that", d)
+	}
+	return Match(spec, saved.Checkpoint.GetOperators(), saved.Outbox, allowUnmatched)
+}
