@@ -10,6 +10,7 @@ import (
 	"slices"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
@@ -34,9 +35,9 @@ func TestTheWholeClusterRestartsFromSnapshotsAndLogs(t *testing.T) {
 }
 
 func TestTheLogStaysWithinItsBytes(t *testing.T) {
-	r := newRig(t, smallLog)
+	r := newRig(t, smallLog, func(c *Config) { c.ElectionTimeout = 100 * time.Millisecond })
 	n := r.form(1)[0]
-	for range 6 {
+	for range 16 {
 		for range 8 {
 			r.commit(padded("x", 64<<10), n)
 		}
@@ -45,8 +46,8 @@ func TestTheLogStaysWithinItsBytes(t *testing.T) {
 	snapshots, _ := filepath.Glob(filepath.Join(n.cfg.Dir, "snapshots", "*"))
 	info, err := os.Stat(filepath.Join(n.cfg.Dir, "raft.db"))
 	r.must(err)
-	if info.Size() > 2<<20 || len(snapshots) > 2 {
-		t.Errorf("after 3 MiB of commands, the log file has %d bytes, beside %q", info.Size(), snapshots)
+	if info.Size() > 4<<20 || len(snapshots) > 2 {
+		t.Errorf("after 8 MiB of commands, the log file has %d bytes, beside %q", info.Size(), snapshots)
 	}
 }
 

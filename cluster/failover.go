@@ -9,6 +9,9 @@ import (
 	"github.com/coordd/coordd/cluster/internal/peers"
 )
 
+// suspectInterval is how often the others are asked again while the leader seems gone.
+const suspectInterval = 100 * time.Millisecond
+
 // replaceDeadLeaders starts an election as soon as a leader's process has ended,
 // without waiting for the timeout. It takes a majority of the voters, each with
 // no connection from the leader and none to be had, so the leader that it
@@ -23,7 +26,7 @@ func (n *Node) replaceDeadLeaders(e *engine) {
 			n.cfg.Log.Info("the leader is gone; standing for election", "leader", peers.Name(v.leader))
 			e.relay.Campaign(v.term)
 		}
-		ctx, cancel := context.WithTimeout(n.ctx, n.cfg.ElectionTimeout/4)
+		ctx, cancel := context.WithTimeout(n.ctx, suspectInterval)
 		_ = n.changed.Await(ctx, func() bool { return n.view() != v })
 		cancel()
 		if n.ctx.Err() != nil {

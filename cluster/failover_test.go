@@ -37,15 +37,28 @@ func TestADeadLeaderIsReplacedWithoutATimeout(t *testing.T) {
 func TestTheSurvivorWithTheLongerLogSucceeds(t *testing.T) {
 	r := newRig(t, noTimeouts)
 	nodes := r.form(3)
+	r.agree(nodes...)
 	r.wire.cut(nodes[0], nodes[1], rejected)
 	r.commit("only on n3", nodes[0])
 	r.kill(nodes[0])
 	if next, _ := r.leader(nodes[1:]...); next != nodes[2] {
 		t.Errorf("%s leads", next.cfg.ID)
 	}
-	if got := r.agree(nodes[1:]...); got[0] != "only on n3" {
+	if got := r.agree(nodes[1:]...); !slices.Contains(got, "only on n3") {
 		t.Errorf("the survivors hold %q", got)
 	}
+}
+
+func TestANodeThatMissedJoinsVotesForTheNewMembers(t *testing.T) {
+	r := newRig(t)
+	nodes := r.form(3)
+	r.kill(nodes[2])
+	n4, n5 := r.add("n4"), r.add("n5")
+	r.must(r.join(nodes[0], n4))
+	r.must(r.join(nodes[0], n5))
+	r.agree(nodes[0], nodes[1], n4, n5)
+	r.kill(nodes[:2]...)
+	r.agree(r.start(nodes[2].cfg), n4, n5)
 }
 
 func TestAHealthyLeaderIsNotDeposed(t *testing.T) {
@@ -148,10 +161,6 @@ func TestALeaderDeposedInATransferCanLeadAgain(t *testing.T) {
 	r.wire.cut(nodes[0], nodes[1], whole)
 	r.must(r.transfer(nodes[2], "n1"))
 	r.commit("n1 leads again", nodes[0])
-}
-
-func (r *rig) agreeOnLog(a, b *testNode) {
-	r.until("the logs are level", func() bool { return a.engine.Load().raft.LastIndex() == b.engine.Load().raft.LastIndex() })
 }
 
 func TestATransferToADeadNodeIsRefusedAndTheTermGoesOn(t *testing.T) {

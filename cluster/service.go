@@ -54,11 +54,9 @@ func (s service) Transfer(ctx context.Context, req *api.ClusterTransferRequest) 
 
 func (s service) Status(ctx context.Context, req *api.ClusterStatusRequest) (*api.ClusterStatusResponse, error) {
 	n := s.n
-	if v := n.view(); v.leader != "" && !req.GetOwnView() {
-		brief, cancel := context.WithTimeout(ctx, 2*n.answerTimeout())
-		defer cancel()
-		if resp, err := n.callLeader(brief, v, &api.MemberLeadRequest{Call: &api.MemberLeadRequest_Status{Status: req}}); err == nil {
-			return resp.GetStatus(), nil
+	if !req.GetOwnView() {
+		if status := n.leaderStatus(ctx); status != nil {
+			return status, nil
 		}
 	}
 	return n.status(ctx), nil

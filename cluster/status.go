@@ -67,6 +67,25 @@ func (n *Node) survey(ctx context.Context, identities []string) []*api.MemberSta
 	return statuses
 }
 
+// leaderStatus rides out one quick election, and returns nil if no leader answers.
+func (n *Node) leaderStatus(ctx context.Context) *api.ClusterStatusResponse {
+	ctx, cancel := context.WithTimeout(ctx, 2*n.answerTimeout())
+	defer cancel()
+	req := &api.MemberLeadRequest{Call: &api.MemberLeadRequest_Status{Status: new(api.ClusterStatusRequest)}}
+	for range 2 {
+		brief, cancel := context.WithTimeout(ctx, n.cfg.ElectionTimeout)
+		v, err := n.awaitLeader(brief)
+		cancel()
+		if err != nil {
+			break
+		}
+		if resp, err := n.callLeader(ctx, v, req); err == nil {
+			return resp.GetStatus()
+		}
+	}
+	return nil
+}
+
 // status is this node's view of the cluster, with each member's view of itself.
 func (n *Node) status(ctx context.Context) *api.ClusterStatusResponse {
 	v, members, charter, own := n.view(), n.roster(), n.book.Charter(), n.ownStatus()

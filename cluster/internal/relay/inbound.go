@@ -39,6 +39,10 @@ func (r *Relay) receive(rpc raft.RPC) {
 			r.pursue(req.LeaderCommitIndex)
 		}
 		fit(req, covered)
+	case *raft.RequestVoteRequest:
+		r.vouch(&req.RPCHeader)
+	case *raft.RequestPreVoteRequest:
+		r.vouch(&req.RPCHeader)
 	case *raft.InstallSnapshotRequest:
 		// Installing an older snapshot would take the state machine back in time.
 		if req.LastLogIndex <= covered && req.Term == r.raft.CurrentTerm() {
@@ -50,6 +54,19 @@ func (r *Relay) receive(rpc raft.RPC) {
 		}
 	}
 	r.deliver(rpc)
+}
+
+// vouch has a candidate judged by its log, even if this node has yet to learn
+// that it votes. Raft would turn it away, and a majority that needs this node
+// could then never elect the leader who would bring the news. Only members get a
+// connection, and the vote is recorded under Addr, which stays the candidate's.
+func (r *Relay) vouch(candidate *raft.RPCHeader) {
+	for _, server := range r.raft.GetConfiguration().Configuration().Servers {
+		if server.Suffrage == raft.Voter {
+			candidate.ID = []byte(server.ID)
+			return
+		}
+	}
 }
 
 // fit adapts an append to a follower whose snapshot reaches index covered.
