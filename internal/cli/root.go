@@ -28,6 +28,7 @@ func newRoot() *cobra.Command {
 		newCheckpoint(),
 		newSavepoint(),
 		newStorage(),
+		newServe(),
 		newTLS(),
 		newPipe(),
 		newVersion(),
