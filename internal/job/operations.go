@@ -32,6 +32,15 @@ func (j *Job) openOperation(kind api.OperationKind) *api.Operation {
 	return nil
 }
 
+// stopWanted reports whether a stop still waits for its checkpoint. One that has passed its deadline
+// does not, nor one that is pinned: the job did stop, and a higher revision may have revived it since.
+func (j *Job) stopWanted() bool {
+	return slices.ContainsFunc(j.record.Operations, func(op *api.Operation) bool {
+		w := j.clients.work[op.Id]
+		return op.Kind == api.OperationKind_OPERATION_KIND_STOP && !op.Ended && op.Pinned == nil && (w == nil || !w.done)
+	})
+}
+
 // savepointsWanted returns the savepoints that no checkpoint is yet being taken for.
 func (j *Job) savepointsWanted() []string {
 	var ids []string
@@ -72,7 +81,7 @@ func (j *Job) driveOperations() {
 
 // giveUpStop aborts the checkpoint of a stop that has failed, so that the job does not stop later.
 func (j *Job) giveUpStop(op *api.Operation) {
-	if op.Kind != api.OperationKind_OPERATION_KIND_STOP || j.run == nil {
+	if op.Kind != api.OperationKind_OPERATION_KIND_STOP || j.run == nil || j.stopWanted() {
 		return
 	}
 	if p := j.run.ending(); p != nil && !p.proposed && p.kind == api.CheckpointKind_CHECKPOINT_KIND_STOP {

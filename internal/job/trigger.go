@@ -70,7 +70,7 @@ func (j *Job) trigger() {
 	switch {
 	case r.idle == r.sources:
 		kind = api.CheckpointKind_CHECKPOINT_KIND_FINAL
-	case j.openOperation(api.OperationKind_OPERATION_KIND_STOP) != nil:
+	case j.stopWanted():
 		kind = api.CheckpointKind_CHECKPOINT_KIND_STOP
 	}
 	pins := j.savepointsWanted()
