@@ -307,3 +307,35 @@ func TestFilesAndUploadsStayBounded(t *testing.T) {
 		})
 	}
 }
+
+func TestScalingInKeepsTheFilesFew(t *testing.T) {
+	const parallelism = 12
+	cfg := Config{Store: storage.NewMemory()}
+	want := map[string]string{}
+	var old [][]*api.Piece
+	next := 0
+	for i := range parallelism {
+		s := start(cfg, i, parallelism, nil)
+		m := s.openMap(t)
+		var pieces []*api.Piece
+		// Sizes that the merging leaves alone.
+		for id, size := range []int{1 << 20, 20_000, 20_000, 20_000, 20_000, 20_000, 20_000} {
+			value := strings.Repeat("v", size)
+			for next++; m.Put(strconv.Itoa(next), []byte(value)) != nil; {
+				next++
+			}
+			want[strconv.Itoa(next)] = value
+			pieces, _ = s.save(t, uint64(id+1), nil)
+			s.Completed(uint64(id + 1))
+		}
+		old = append(old, pieces)
+	}
+	restored := deal(1, old...)[0]
+	s := start(cfg, 0, 1, restored)
+	s.openMap(t)
+	pieces, fresh := s.save(t, 10, nil)
+	if all, added := sizes(pieces, fresh); len(restored) <= maxSegments || len(pieces) > maxSegments || added > all/10 {
+		t.Fatalf("%d pieces became %d, with %d of %d bytes uploaded", len(restored), len(pieces), added, all)
+	}
+	wantContent(t, want, start(cfg, 0, 1, pieces).openMap(t))
+}

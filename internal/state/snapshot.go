@@ -19,6 +19,9 @@ import (
 	"github.com/coordd/coordd/internal/storage"
 )
 
+// ErrPanic is wrapped by the error of an upload in which a File's Write panicked.
+var ErrPanic = errors.New("panic")
+
 // transfers is how many files one upload or restore moves at a time.
 const transfers = 4
 
@@ -200,7 +203,7 @@ func (b *blob) writeTo(ctx context.Context, w io.Writer) (err error) {
 		// This is the user's code, on a goroutine where nobody else can recover.
 		defer func() {
 			if r := recover(); r != nil {
-				err = fmt.Errorf("panic: %v\n%s", r, debug.Stack())
+				err = fmt.Errorf("%w: %v\n%s", ErrPanic, r, debug.Stack())
 			}
 		}()
 		return b.write(ctx, w)
