@@ -55,7 +55,7 @@ partition: build ## Cut the network under a job (Linux, as root)
 	scripts/partition.sh
 
 sim: ## Run the simulator (SEED=n RUNS=n)
-	$(GO) test ./internal/sim -count=1 -timeout 0 -v -run '^TestSeeds$$' -seed $(or $(SEED),1) -runs $(or $(RUNS),1000)
+	$(GO) run ./internal/sim/cmd -seed $(or $(SEED),1) -runs $(or $(RUNS),2000)
 
 test-s3: build ## Run the storage tests and a failover against SeaweedFS
 	scripts/test-s3.sh

@@ -1,0 +1,127 @@
+// Package sim runs one job through a storm of faults, on one thread and from one seed, and checks
+// every promise at every step. The state machine, the job machine, the aligner, the coordinators'
+// host, the source coordinator and the stock enumerator are the real ones. Raft, the network, the
+// storage, the workers and the clients are models.
+//
+// The seed picks the graph, the settings and the fault rates. When the faults stop the job must
+// finish. The same seed gives the same run.
+package sim
+
+import (
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"runtime/debug"
+	"time"
+)
+
+const (
+	millisecond = time.Millisecond
+	// patience is how long the job may take to finish once the faults have stopped.
+	patience = 10 * time.Minute
+	maxSteps = 2_000_000
+)
+
+// world is one run.
+type world struct {
+	clock
+	*plan
+	history
+	stats *Stats
+	trace io.Writer
+	calm  bool // the faults have stopped
+	done  bool
+	// ambush is the chance of a fault right after a delicate step.
+	ambush float64
+
+	log      log
+	store    *store
+	leader   *leader // nil during an election
+	workers  []*worker
+	channels map[channelID]*channel
+	client   client
+
+	serial    uint64 // for anything that needs a unique number
+	reportIDs int
+}
+
+// violation is a broken promise. It ends the run as a panic.
+type violation string
+
+// Run simulates one seed, and adds to stats. If trace is not nil it gets the story of the run.
+func Run(seed uint64, stats *Stats, trace io.Writer) (err error) {
+	w := &world{
+		clock: clock{Rand: rand.New(rand.NewPCG(seed, 0))}, //nolint:gosec // It must replay.
+		stats: stats, trace: trace, history: newHistory(), log: newLog(),
+		store: &store{files: map[string][]byte{}}, channels: map[channelID]*channel{},
+	}
+	defer func() {
+		switch p := recover().(type) {
+		case nil:
+		case violation:
+			err = fmt.Errorf("seed %d, at %v: %s", seed, w.now, p)
+		default:
+			err = fmt.Errorf("seed %d, at %v: panic: %v\n%s", seed, w.now, p, debug.Stack())
+		}
+	}()
+	stats.Runs++
+	w.plan = newPlan(&w.clock)
+	w.tracef("spec %v\nsplits %+v\nrates %+v", w.spec, w.splits, w.rates)
+	w.client = client{world: w, revision: 1}
+	w.elect()
+	for range w.plan.workers {
+		w.after(w.upTo(300*millisecond), w.client.addWorker)
+	}
+	w.startStorm()
+
+	for steps := 0; !w.done; steps++ {
+		if !w.step() || steps > maxSteps || w.now > w.storm+patience {
+			w.violate("the job does not finish although the faults have stopped: %v", w.status())
+		}
+		stats.Steps++
+	}
+	w.checkEnd()
+	return nil
+}
+
+func (w *world) violate(format string, args ...any) { panic(violation(fmt.Sprintf(format, args...))) }
+
+func (w *world) tracef(format string, args ...any) {
+	if w.trace != nil {
+		_, _ = fmt.Fprintf(w.trace, "%10.4f %s\n", w.now.Seconds(), fmt.Sprintf(format, args...))
+	}
+}
+
+func (w *world) reach(p path) { w.stats.paths[p]++ }
+
+func (w *world) inflict(f fault) {
+	w.stats.faults[f]++
+	if w.trace != nil {
+		w.tracef("FAULT %s", f)
+	}
+}
+
+// strikes decides whether a fault happens now.
+func (w *world) strikes(rate float64, f fault) bool {
+	if w.calm || !w.chance(rate) {
+		return false
+	}
+	w.inflict(f)
+	return true
+}
+
+// delay is how long a step takes: at most usual, unless it stalls.
+func (w *world) delay(usual time.Duration) time.Duration {
+	if w.strikes(w.rates.slow, faultStall) {
+		return w.upTo(pick(&w.clock, 300*millisecond, 3*time.Second))
+	}
+	return w.upTo(usual)
+}
+
+// sourcePace hurries the end of a run, in which nothing new can go wrong.
+func (w *world) sourcePace() time.Duration {
+	if w.calm {
+		return 20 * millisecond
+	}
+	return w.pace
+}
