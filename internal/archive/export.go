@@ -107,7 +107,7 @@ func (d directory) holds(ctx context.Context, sp *api.Savepoint) (bool, error) {
 	case !proto.Equal(m.Checkpoint, sp.Checkpoint):
 		return false, fmt.Errorf("%w: it holds a different savepoint of the same request; choose a new directory", ErrTarget)
 	}
-	return true, storage.Settle(d.Store, savepoint.MetadataName)
+	return true, storage.Settle(ctx, d.Store, savepoint.MetadataName)
 }
 
 func (d directory) write(ctx context.Context, from storage.Store, sp, copied *api.Savepoint, own string, progress Progress) error {

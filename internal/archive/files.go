@@ -106,7 +106,7 @@ func copyFiles(ctx context.Context, from storage.Store, sources []*api.FileHandl
 	return inParallel(ctx, len(sources), func(ctx context.Context, i int) error {
 		if err := storage.CheckFile(ctx, to, copies[i]); err == nil {
 			m.add(copies[i].Size)
-			return storage.Settle(to, copies[i].Key)
+			return storage.Settle(ctx, to, copies[i].Key)
 		} else if !errors.Is(err, storage.ErrNotFound) {
 			return err
 		}

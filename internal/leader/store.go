@@ -22,7 +22,8 @@ func (l *lazyStore) locate(url string) {
 	l.url = url
 }
 
-func (l *lazyStore) open(ctx context.Context) (storage.Store, error) {
+// Unwrap lets the sweep and the import reach what only the real store can do.
+func (l *lazyStore) Unwrap(ctx context.Context) (storage.Store, error) {
 	l.mu.Lock()
 	url, store := l.url, l.store
 	l.mu.Unlock()
@@ -40,7 +41,7 @@ func (l *lazyStore) open(ctx context.Context) (storage.Store, error) {
 }
 
 func (l *lazyStore) Put(ctx context.Context, key string, r io.Reader) error {
-	store, err := l.open(ctx)
+	store, err := l.Unwrap(ctx)
 	if err != nil {
 		return err
 	}
@@ -48,7 +49,7 @@ func (l *lazyStore) Put(ctx context.Context, key string, r io.Reader) error {
 }
 
 func (l *lazyStore) Get(ctx context.Context, key string, offset, length int64) (io.ReadCloser, error) {
-	store, err := l.open(ctx)
+	store, err := l.Unwrap(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -56,7 +57,7 @@ func (l *lazyStore) Get(ctx context.Context, key string, offset, length int64) (
 }
 
 func (l *lazyStore) Stat(ctx context.Context, key string) (storage.Info, error) {
-	store, err := l.open(ctx)
+	store, err := l.Unwrap(ctx)
 	if err != nil {
 		return storage.Info{}, err
 	}
@@ -64,7 +65,7 @@ func (l *lazyStore) Stat(ctx context.Context, key string) (storage.Info, error) 
 }
 
 func (l *lazyStore) List(ctx context.Context, prefix string, each func(storage.Info) error) error {
-	store, err := l.open(ctx)
+	store, err := l.Unwrap(ctx)
 	if err != nil {
 		return err
 	}
@@ -72,7 +73,7 @@ func (l *lazyStore) List(ctx context.Context, prefix string, each func(storage.I
 }
 
 func (l *lazyStore) Delete(ctx context.Context, keys ...string) error {
-	store, err := l.open(ctx)
+	store, err := l.Unwrap(ctx)
 	if err != nil {
 		return err
 	}

@@ -65,24 +65,38 @@ func Open(ctx context.Context, url string) (Store, error) {
 	return NewLocal(disk.OS, url), nil
 }
 
+// Wrapper is a Store that passes its calls on to another. Settle and Tidy work on that one.
+type Wrapper interface {
+	Unwrap(ctx context.Context) (Store, error)
+}
+
+func unwrap(ctx context.Context, s Store) (_ Store, err error) {
+	for w, ok := s.(Wrapper); ok && err == nil; w, ok = s.(Wrapper) {
+		s, err = w.Unwrap(ctx)
+	}
+	return s, err
+}
+
 // Settle makes a file durable that was found rather than written: its writer may have died between
 // making it visible and syncing its directory.
-func Settle(s Store, key string) error {
+func Settle(ctx context.Context, s Store, key string) error {
+	s, err := unwrap(ctx, s)
 	if l, ok := s.(*local); ok {
 		if err := l.syncPath(key); err != nil {
 			return l.fail("sync", key, err)
 		}
 	}
-	return nil
+	return err
 }
 
 // Tidy removes the remains of crashed Puts that List cannot show: empty directories, and unfinished
 // S3 uploads to keys that are garbage.
 func Tidy(ctx context.Context, s Store, prefix string, garbage func(key string) bool) error {
+	s, err := unwrap(ctx, s)
 	if t, ok := s.(tidier); ok {
 		return t.tidy(ctx, prefix, garbage)
 	}
-	return nil
+	return err
 }
 
 type tidier interface {
