@@ -152,10 +152,10 @@ func TestInitRefusesStorageThatCannotWorkAndFormsNothing(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "file")
 	must(t, os.WriteFile(file, nil, 0o600))
 	for url, want := range map[string]connect.Code{
-		"":                 connect.CodeInvalidArgument,
-		"relative/path":    connect.CodeInvalidArgument,
-		"ftp://host/dir":   connect.CodeInvalidArgument,
-		file + "/is/no/di": connect.CodeFailedPrecondition,
+		"":               connect.CodeInvalidArgument,
+		"relative/path":  connect.CodeInvalidArgument,
+		"ftp://host/dir": connect.CodeInvalidArgument,
+		file + "/below":  connect.CodeFailedPrecondition,
 	} {
 		if _, err := c.Cluster().Init(patient(t), &api.ClusterInitRequest{Storage: url}); connect.CodeOf(err) != want {
 			t.Errorf("%q: got %v, want %s", url, err, want)

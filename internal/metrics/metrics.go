@@ -58,8 +58,13 @@ func New() *Metrics {
 	counter := func(name, help string) prometheus.Counter {
 		return auto.NewCounter(prometheus.CounterOpts{Name: name, Help: help})
 	}
-	counters := func(name, help, label string) *prometheus.CounterVec {
-		return auto.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, []string{label})
+	// A series starts at zero, or increase() would miss its first event.
+	counters := func(name, help, label string, values ...string) *prometheus.CounterVec {
+		vec := auto.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, []string{label})
+		for _, value := range values {
+			vec.WithLabelValues(value)
+		}
+		return vec
 	}
 	return &Metrics{
 		registry: registry,
@@ -72,9 +77,10 @@ func New() *Metrics {
 		writtenBytes:   counter("coordd_checkpoint_written_bytes_total", "State that completed checkpoints wrote rather than reused."),
 		deletedFiles:   counter("coordd_garbage_deleted_files_total", "Files deleted from storage."),
 		deleteFailures: counter("coordd_garbage_failures_total", "Deletions that failed, and are left to a later sweep."),
-		aborts:         counters("coordd_checkpoint_aborts_total", "Checkpoints that were aborted.", "reason"),
-		restores:       counters("coordd_restores_total", "Restores of a whole job or of a region.", "kind"),
-		refusals:       counters("coordd_requests_refused_total", "Requests that were turned away at the port.", "reason"),
+		aborts: counters("coordd_checkpoint_aborts_total", "Checkpoints that were aborted.", "reason",
+			"timeout", "declined", "size", "files", "deadline", "subsumed", "restart", "restore"),
+		restores: counters("coordd_restores_total", "Restores of a whole job or of a region.", "kind", "global", "region"),
+		refusals: counters("coordd_requests_refused_total", "Requests that were turned away at the port.", "reason", "role", "browser", "rate"),
 	}
 }
 

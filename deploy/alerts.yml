@@ -1,0 +1,75 @@
+# Example alert rules for Prometheus. They take each scrape job for one cluster, and
+# CoorddNodeDown takes its name to start with "coordd". See docs/metrics.md.
+groups:
+  - name: coordd-cluster
+    rules:
+      - alert: CoorddNoLeader
+        expr: max by (job) (coordd_has_leader) == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: No node knows a leader, so no job makes progress. Run `coordd cluster status`.
+      - alert: CoorddNodeDown
+        expr: up{job=~"coordd.*"} == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} does not answer."
+      - alert: CoorddNodeNotReady
+        expr: coordd_ready == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} is not ready. Its /readyz says why."
+      - alert: CoorddLeaderFlapping
+        expr: max by (job) (increase(coordd_leader_changes_total[15m])) > 5
+        labels: {severity: warning}
+        annotations:
+          summary: The leader keeps changing, and each change restores every job. Check disks and network, or raise --election-timeout.
+      - alert: CoorddSlowCommits
+        expr: histogram_quantile(0.99, rate(coordd_raft_commit_duration_seconds_bucket[5m])) > 0.25
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Raft commits on {{ $labels.instance }} are slow. Check the nodes' disks."
+      - alert: CoorddCertificateExpiring
+        expr: coordd_certificate_expiry_timestamp_seconds - time() < 14 * 86400
+        labels: {severity: warning}
+        annotations:
+          summary: "The certificate of {{ $labels.instance }} expires within 14 days. Renew it with `coordd tls issue`."
+      - alert: CoorddGarbageNotDeleted
+        expr: increase(coordd_garbage_failures_total[15m]) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot delete files from storage. Its log says why."
+
+  # Only the leader reports jobs. `max by` drops the instance, so that a change of
+  # leader does not restart the clock.
+  - name: coordd-jobs
+    rules:
+      - alert: CoorddJobFailed
+        expr: max by (job, job_name) (coordd_job_state{state="failed"}) == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "Job {{ $labels.job_name }} has failed. `coordd job show` has the cause."
+      - alert: CoorddJobNotRunning
+        expr: max by (job, job_name) (coordd_job_state{state=~"waiting|restoring|stopping"}) == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Job {{ $labels.job_name }} is neither running nor at rest. See `coordd job show`."
+      # Raise the limit for jobs whose interval is longer than a few minutes.
+      - alert: CoorddCheckpointOld
+        expr: |
+          max by (job, job_name) (coordd_job_checkpoint_age_seconds) > 900
+          and on (job, job_name) coordd_job_state{state!~"stopped|finished|failed"}
+        labels: {severity: warning}
+        annotations:
+          summary: "Job {{ $labels.job_name }} has completed no checkpoint for 15 minutes."
+      - alert: CoorddCommitsBehind
+        expr: max by (job, job_name) (coordd_job_outbox_commits) > 10
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The output of job {{ $labels.job_name }} is not being committed. `coordd job show` has the error."

@@ -1,0 +1,86 @@
+package server_test
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"connectrpc.com/connect"
+
+	"github.com/coordd/coordd/api"
+	"github.com/coordd/coordd/api/apiconnect"
+	"github.com/coordd/coordd/internal/client"
+)
+
+// acknowledgeWith runs a one-task job at addr, acknowledges a checkpoint with the file
+// that key names, and returns the stream's error. That is nil if the checkpoint completes.
+func acknowledgeWith(t *testing.T, addr, job, operator string, key func(w *api.LeaderMessage_Welcome, checkpoint uint64) string) error {
+	t.Helper()
+	ctx, cancel := context.WithCancel(patient(t))
+	defer cancel()
+	d := dial(t, "")
+	stream, err := apiconnect.NewWorkerServiceClient(client.HTTP(d), d.URL(addr)).Attach(ctx)
+	must(t, err)
+	send := func(m *api.WorkerMessage) { _ = stream.Send(&api.WorkerFrame{Messages: []*api.WorkerMessage{m}}) } // Receive tells why
+	spec := &api.JobSpec{Name: job, Operators: []*api.OperatorSpec{{Name: operator, Parallelism: 1}}}
+	send(&api.WorkerMessage{Body: &api.WorkerMessage_Hello_{Hello: &api.WorkerMessage_Hello{Name: "w", Spec: spec}}})
+
+	var welcome *api.LeaderMessage_Welcome
+	for {
+		frame, err := stream.Receive()
+		if err != nil {
+			return err
+		}
+		for _, m := range frame.GetMessages() {
+			switch trigger := m.GetTrigger(); {
+			case m.GetWelcome() != nil:
+				welcome = m.GetWelcome()
+			case m.GetDeploy() != nil:
+				send(&api.WorkerMessage{Attempt: m.GetDeploy().GetTasks()[0].GetAttempt(), Body: &api.WorkerMessage_Running_{Running: &api.WorkerMessage_Running{}}})
+			case trigger != nil:
+				piece := &api.Piece{Name: "state", File: &api.FileHandle{Key: key(welcome, trigger.GetCheckpoint())}}
+				ack := &api.WorkerMessage_Ack{Checkpoint: trigger.GetCheckpoint(), Operators: []*api.WorkerMessage_OperatorAck{{Operator: operator, Pieces: []*api.Piece{piece}}}}
+				send(&api.WorkerMessage{Attempt: trigger.GetAttempts()[0], Body: &api.WorkerMessage_Ack_{Ack: ack}})
+			case m.GetCompleted() != nil:
+				return nil
+			}
+		}
+	}
+}
+
+func TestWorkersNamesAndKeysCannotLeaveItsJobsPrefix(t *testing.T) {
+	nodes := startCluster(t, "", "", "")
+	follower := nodes[1].Addr()
+	status, err := connectTo(t, "", follower).Cluster().Status(patient(t), &api.ClusterStatusRequest{})
+	must(t, err)
+	bystander := filepath.Join(status.GetStorage(), "bystander")
+	must(t, os.WriteFile(bystander, nil, 0o600))
+	keyLike := func(pattern string) func(*api.LeaderMessage_Welcome, uint64) string {
+		return func(w *api.LeaderMessage_Welcome, checkpoint uint64) string {
+			return strings.NewReplacer("CLUSTER", w.GetClusterId(), "JOB", fmt.Sprint(w.GetJobId()), "CHECKPOINT", fmt.Sprint(checkpoint)).Replace(pattern)
+		}
+	}
+	const own = "CLUSTER/JOB/CHECKPOINT/"
+
+	must(t, acknowledgeWith(t, follower, "honest", "op", keyLike(own+"file")))
+	for i, pattern := range []string{"bystander", bystander, own + "../../../bystander", own + "..", "CLUSTER/JOB0/CHECKPOINT/file", "other/JOB/CHECKPOINT/file"} {
+		err := acknowledgeWith(t, follower, fmt.Sprint("job", i), "op", keyLike(pattern))
+		if connect.CodeOf(err) != connect.CodeInvalidArgument || !strings.Contains(err.Error(), "not the key of a file of this job") {
+			t.Errorf("%s: %v", pattern, err)
+		}
+	}
+	for _, name := range []string{"..", "../up", "/root", "a\x00b"} {
+		for _, err := range []error{acknowledgeWith(t, follower, name, "op", keyLike(own+"file")), acknowledgeWith(t, follower, "named", name, keyLike(own+"file"))} {
+			if connect.CodeOf(err) != connect.CodeInvalidArgument {
+				t.Errorf("%q: %v", name, err)
+			}
+		}
+	}
+	_, err = connectTo(t, "", follower).Jobs().AuditStorage(patient(t), &api.AuditStorageRequest{Sweep: true})
+	must(t, err)
+	_, err = os.Stat(bystander)
+	must(t, err)
+}
