@@ -30,17 +30,20 @@ var (
 
 func main() {
 	flag.Parse()
-	job := worker.NewJob(worker.JobSpec{Name: "ingest"})
-	stream := worker.AddSource(job, "shards", worker.Source[string]{Parallelism: 4, Discover: listShards, Read: read})
-	worker.Add(stream, "files", worker.Sink[string]{Open: open, Commit: publish})
-
 	// On a signal, Run hands its work to the other workers and returns.
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	err := job.Run(ctx, worker.Config{})
+	err := newJob().Run(ctx, worker.Config{})
 	stop()
 	if err != nil {
 		log.Fatal(err)
 	}
+}
+
+func newJob() *worker.Job {
+	job := worker.NewJob(worker.JobSpec{Name: "ingest"})
+	stream := worker.AddSource(job, "shards", worker.Source[string]{Parallelism: 4, Discover: listShards, Read: read})
+	worker.Add(stream, "files", worker.Sink[string]{Open: open, Commit: publish})
+	return job
 }
 
 func listShards(context.Context) ([]worker.Split, error) {

@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/coordd/coordd/api"
+	"github.com/coordd/coordd/internal/state"
 )
 
 // maxAckSize leaves room for the message and the frame around an acknowledgement.
@@ -83,13 +84,16 @@ func (a *Attempt) prepare(id uint64, p preparation) error {
 	return nil
 }
 
-// upload declines the checkpoint if it fails. The state is still in memory, so the attempt goes on.
+// upload declines the checkpoint if it fails. The state is still in memory, so the attempt goes on,
+// unless user code panicked or asked for the job to fail.
 func (a *Attempt) upload(snap *snapshot) (pieces map[string][]*api.Piece, ok bool) {
 	if snap.ctx.Err() != nil {
 		return nil, false
 	}
 	pieces, err := snap.state.Upload(snap.ctx)
-	if err != nil && snap.ctx.Err() == nil {
+	if errors.Is(err, state.ErrPanic) || errors.As(err, new(fatalError)) {
+		a.fail(err)
+	} else if err != nil && snap.ctx.Err() == nil {
 		a.log.Warn("cannot upload state", "checkpoint", snap.id, "error", err)
 		a.decline(snap.id, fmt.Errorf("upload state: %w", err), false)
 	}

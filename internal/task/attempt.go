@@ -2,7 +2,6 @@ package task
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"sync"
 	"sync/atomic"
@@ -99,7 +98,9 @@ func Start(h *Host, deploy *api.LeaderMessage_Deploy, d *api.LeaderMessage_Deplo
 	go func() {
 		defer close(a.done)
 		a.spawn(func() error {
-			if err := a.open(deploy, d, a.await(previous)); err != nil {
+			keeper := a.await(previous)
+			previous = nil // or its state would stay in memory beside this attempt's
+			if err := a.open(deploy, d, keeper); err != nil {
 				return unreadable(err)
 			}
 			return a.loop()
@@ -139,7 +140,7 @@ func (a *Attempt) await(previous *Attempt) *state.Keeper {
 // spawn runs user code on a goroutine of the attempt. An error, a panic or a Goexit fails the attempt.
 func (a *Attempt) spawn(run func() error) {
 	a.work.Go(func() {
-		err := errors.New("a callback ended its goroutine")
+		err := ErrGoexit
 		defer func() {
 			if err != nil {
 				a.fail(err)

@@ -14,6 +14,9 @@ import (
 // maxCause is how much of an error's text the leader keeps.
 const maxCause = 16 << 10
 
+// ErrGoexit stands for the result of user code that never returned one.
+var ErrGoexit = errors.New("a callback ended its goroutine")
+
 type fatalError struct{ error }
 
 func (e fatalError) Unwrap() error { return e.error }

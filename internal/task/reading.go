@@ -83,7 +83,7 @@ func (r *Reading) End(err *error) {
 	if value := recover(); value != nil {
 		*err = panicked(value)
 	} else if *err == nil {
-		*err = errors.New("a callback ended its goroutine")
+		*err = ErrGoexit
 	}
 	a.fail(r.blame(*err))
 }

@@ -36,13 +36,18 @@ func (c *committer) start(ctx context.Context, commit *api.Commit, send func(*ap
 			return
 		}
 		answer := &api.WorkerMessage_Committed{Token: &api.CommitToken{Sink: commit.Sink, Checkpoint: commit.Checkpoint}}
-		if err := c.run(ctx, commit); err != nil {
-			answer.Error = task.Cause(err)
-			if ctx.Err() == nil {
+		err := task.ErrGoexit
+		defer func() {
+			if ctx.Err() != nil {
+				return
+			}
+			if err != nil {
+				answer.Error = task.Cause(err)
 				c.log.Warn("a commit failed; it will be tried again", "operator", commit.Operator, "checkpoint", commit.Checkpoint, "error", err)
 			}
-		}
-		send(&api.WorkerMessage{Body: &api.WorkerMessage_Committed_{Committed: answer}})
+			send(&api.WorkerMessage{Body: &api.WorkerMessage_Committed_{Committed: answer}})
+		}()
+		err = c.run(ctx, commit)
 	}()
 }
 

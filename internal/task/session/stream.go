@@ -41,6 +41,7 @@ type stream struct {
 	byTask   map[taskKey]*placed
 	ending   []*placed // their last checkpoint is complete
 	deployed bool
+	settled  bool // no restore is under way
 }
 
 // attach serves one stream, and returns why it ended. The end of leave starts a hand-over.
@@ -103,6 +104,9 @@ func (s *stream) exchange(leader *client.Leader, helpers *sync.WaitGroup) error 
 				return err
 			}
 		}
+		if len(frame.Messages) == 0 && s.settled {
+			s.forgetClosed()
+		}
 		watchdog.Reset(s.silence)
 	}
 }
@@ -148,9 +152,7 @@ func (s *stream) handle(m *api.LeaderMessage) error {
 	}
 	switch body := m.Body.(type) {
 	case *api.LeaderMessage_Status_:
-		if body.Status.State != api.JobState_JOB_STATE_RESTORING && body.Status.State != api.JobState_JOB_STATE_WAITING {
-			s.forgetClosed()
-		}
+		s.settled = body.Status.State != api.JobState_JOB_STATE_RESTORING && body.Status.State != api.JobState_JOB_STATE_WAITING
 		return s.observe(body.Status)
 	case *api.LeaderMessage_Deploy_:
 		return s.deploy(body.Deploy)
