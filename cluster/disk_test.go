@@ -114,6 +114,8 @@ func TestAConflictingLogLongerThanTheSnapshotIsReplaced(t *testing.T) {
 	nodes = others(nodes, old)
 	r.appendOffline(old, 500, "never committed")
 	r.compactPast(old.store.LastIndex()+1, nodes...)
+	// This leader is still offering its first entry, which would clear the conflict. The next has none so old.
+	r.must(r.transfer(nodes[0], ""))
 
 	back := r.start(old.cfg)
 	if got := r.agree(append(nodes, back)...); slices.Contains(got, "never committed") || back.ledger.restored() != 1 {

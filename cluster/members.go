@@ -78,7 +78,12 @@ func (t *Term) join(ctx context.Context, address string) (*api.ClusterJoinRespon
 
 // meet asks who is at address, allowing for a node that is just starting.
 func (t *Term) meet(ctx context.Context, address string) (*api.MemberReply, error) {
-	brief, cancel := context.WithTimeout(ctx, 2*t.n.answerTimeout())
+	limit := 2 * t.n.answerTimeout()
+	if deadline, ok := ctx.Deadline(); ok {
+		// Leave time for the reason to reach the caller.
+		limit = min(limit, time.Until(deadline)/2)
+	}
+	brief, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	met, err := t.n.network.Ask(brief, address)
 	first := err
