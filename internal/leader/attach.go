@@ -144,7 +144,7 @@ func (r *runner) attach(out *stream, hello *api.WorkerMessage_Hello) (id job.Wor
 
 // listen passes a worker's messages to the machine, and then its loss.
 func (r *runner) listen(id job.WorkerID, out *stream, messages []*api.WorkerMessage, frames <-chan *api.WorkerFrame) {
-	for out.ctx.Err() == nil {
+	for open := true; open; {
 		if len(messages) > 0 {
 			r.deliver(job.WorkerSaid{Worker: id, Messages: messages})
 		}
@@ -152,6 +152,7 @@ func (r *runner) listen(id job.WorkerID, out *stream, messages []*api.WorkerMess
 		case frame := <-frames:
 			messages = frame.Messages
 		case <-out.ctx.Done():
+			open = false
 		}
 	}
 	cause := context.Cause(out.ctx)

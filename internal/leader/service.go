@@ -157,6 +157,7 @@ func coded(err error) error {
 	}
 	return connect.NewError(connect.CodeUnavailable, printable{err})
 }
+
 // printable is an error whose text is valid UTF-8, as the wire demands. Causes hold users' paths and stderr.
 type printable struct{ error }
 
