@@ -44,7 +44,7 @@ type source struct {
 	enumerator Enumerator
 	discovery  discovery
 	// life is the context of Start, which lasts as long as the instance. It is nil before.
-	life context.Context //nolint:containedctx // Async handlers get none, and Schedule follows them.
+	life context.Context // Async handlers get none, and Schedule follows them.
 
 	readers    []reader
 	registered int

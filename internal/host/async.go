@@ -12,7 +12,7 @@ import (
 
 // asyncCalls is the calls that one CancelAsyncCalls ends.
 type asyncCalls struct {
-	ctx    context.Context //nolint:containedctx // It outlives the call that made it.
+	ctx    context.Context // It outlives the call that made it.
 	cancel context.CancelFunc
 }
 

@@ -15,7 +15,7 @@ type life struct {
 	name     job.Instance
 	instance *Instance
 
-	ctx      context.Context //nolint:containedctx // Its end is the fence.
+	ctx      context.Context // Its end is the fence.
 	fence    context.CancelFunc
 	closing  chan struct{} // closed when a drain begins
 	overflow chan struct{} // closed when the queue passes its bound
@@ -35,7 +35,7 @@ type life struct {
 
 // cancellable is the context of a checkpoint's snapshot and upload.
 type cancellable struct {
-	ctx    context.Context //nolint:containedctx // It spans two calls.
+	ctx    context.Context // It spans two calls.
 	cancel context.CancelFunc
 }
 

@@ -109,6 +109,11 @@ func (a *attempt) restore(state []*api.LeaderMessage_Restore) {
 			}
 		}
 	}
+	for _, o := range a.operators {
+		if o.spec.GetCoordinator().GetKind() == probeKind && a.world.chance(0.3) {
+			o.request(nil) // as from Open, before it is running
+		}
+	}
 	a.running = true
 	a.send(&api.WorkerMessage{Body: &api.WorkerMessage_Running_{Running: &api.WorkerMessage_Running{}}})
 	if r := a.operators[0].reader; r != nil {

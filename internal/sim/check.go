@@ -2,6 +2,7 @@ package sim
 
 import (
 	"errors"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 
@@ -17,6 +18,11 @@ func (s *shell) checkEffect(effect job.Effect) {
 	switch e := effect.(type) {
 	case job.Send:
 		s.checkMessage(e.Message)
+	case job.Incident:
+		// These restores are the safety net, which would hide the bug that made them necessary.
+		if e.Kind == "global" && (e.Reason == "rejected" || e.Reason == "rival") {
+			s.world.violate("a global restore: %s", e.Cause)
+		}
 	case job.Call:
 		switch m := e.Method.(type) {
 		case job.Reset:
@@ -162,6 +168,15 @@ func (w *world) checkOperationReply(op *api.Operation, reply job.Reply) {
 		w.violate("%v is answered with %+v, and the log has %v", op, reply, ended)
 	case reply.Err != nil && accepted != nil && len(accepted.Error) == 0:
 		w.violate("%v is answered with %v, and the log has %v", op, reply.Err, accepted)
+	}
+}
+
+// checkDeadlines allows an operation a few seconds for the last stall or election to end.
+func (w *world) checkDeadlines() {
+	for _, op := range w.log.job().GetOperations() {
+		if due := max(time.UnixMicro(op.DeadlineUnixMicros).Sub(origin), w.storm); !op.Ended && w.now > due+10*time.Second {
+			w.violate("operation %v is still under way, long past its deadline", op)
+		}
 	}
 }
 

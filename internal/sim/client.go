@@ -142,6 +142,7 @@ func (c *client) startOver() {
 // finish does what people would do to see the job through, and ends the run when it is.
 func (c *client) finish() {
 	w := c.world
+	w.checkDeadlines()
 	r := w.log.job()
 	ending := api.Phase_PHASE_FINISHED
 	if w.periodic {

@@ -28,7 +28,7 @@ func (c *clock) time() time.Time { return origin.Add(c.now) }
 
 func (c *clock) after(d time.Duration, run func()) {
 	c.serial++
-	h := append(c.events, event{c.now + max(d, 0), c.serial, run}) //nolint:gocritic // It is assigned below.
+	h := append(c.events, event{c.now + max(d, 0), c.serial, run})
 	for i := len(h) - 1; i > 0 && h[i].before(h[(i-1)/2]); i = (i - 1) / 2 {
 		h[i], h[(i-1)/2] = h[(i-1)/2], h[i]
 	}

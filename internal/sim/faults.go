@@ -14,11 +14,13 @@ func (w *world) startStorm() {
 		w.changeLeader, w.cutStream, w.killWorker, w.pauseWorker, w.joinWorker, w.leaveWorker, w.failTask, w.reloadReplica, w.sweepAnywhere,
 		c.trigger, c.savepoint, c.stop, c.resume, c.rescale, c.upgrade, c.startOver,
 	} {
-		if w.chance(0.4) {
+		if w.chance(0.4) && (!w.marathon || w.chance(0.2)) {
 			w.repeat(pick(&w.clock, 2*time.Second, 6*time.Second, 15*time.Second), act)
 		}
 	}
-	w.ambush = pick(&w.clock, 0, 0, 0.02, 0.15)
+	if !w.marathon {
+		w.ambush = pick(&w.clock, 0, 0, 0.02, 0.15)
+	}
 	w.after(w.storm, func() {
 		w.tracef("CALM")
 		w.calm = true

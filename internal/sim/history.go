@@ -10,6 +10,9 @@ import (
 	"github.com/coordd/coordd/internal/record"
 )
 
+// fullOutbox is the number of commits at which checkpoints are held back.
+const fullOutbox = 256
+
 // history is what has happened, as only the simulator can know it.
 type history struct {
 	completed map[checkpointID]*completion
@@ -110,6 +113,14 @@ func (w *world) checkApplied(cmd *api.Command, before *api.JobRecord, result fsm
 		}
 	}
 	w.checkOperations(before, after)
+	if after.Epoch == before.Epoch && after.EndId > before.EndId {
+		w.reach(pathMoreIDs)
+	}
+	if len(after.Outbox) > len(before.Outbox) && len(after.Outbox) >= fullOutbox {
+		if w.reach(pathOutboxFull); len(after.Outbox) > fullOutbox+int(after.Spec.Checkpoints.MaxConcurrent)*len(after.Spec.Operators) {
+			w.violate("the outbox has grown to %d commits", len(after.Outbox))
+		}
+	}
 	if after.Spec.Revision > before.Spec.Revision {
 		w.reach(pathUpgraded)
 	}

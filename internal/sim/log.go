@@ -45,7 +45,7 @@ func (r *replica) apply(command []byte) fsm.Result {
 	result, err := r.state.Apply(command)
 	must(err)
 	r.applied++
-	return result.(fsm.Result) //nolint:forcetypeassert // That is its contract.
+	return result.(fsm.Result)
 }
 
 func (w *world) append(command []byte) fsm.Result {

@@ -96,7 +96,7 @@ func (o *operator) snapshot(b checkpoint.Barrier) (parts []part) {
 	if o.reader != nil {
 		parts = o.capture(o.reader.snapshot(), parts)
 	}
-	if len(o.prepared) > 0 {
+	if len(o.prepared) > 0 || o.spec.Commits && o.attempt.world.marathon && o.attempt.index == 0 {
 		o.committables = append(o.committables, &api.Tagged{Checkpoint: b.ID, Payload: pack(o.prepared)})
 	}
 	for _, payload := range o.reporting {

@@ -28,6 +28,9 @@ type plan struct {
 	splits []split
 	// periodic sources never run out, so the job is stopped when all their records are in a checkpoint.
 	periodic bool
+	// A marathon takes hundreds of checkpoints with few faults, each with output that cannot be
+	// committed yet. That uses up blocks of ids, and fills the outbox.
+	marathon bool
 
 	workers     int
 	inlineLimit int           // for coordinators
@@ -69,6 +72,10 @@ func newPlan(c *clock) *plan {
 	p.rates = rates{
 		slow: rate(0.05), repeat: rate(0.2), decline: rate(0.15), restore: rate(0.1), commit: rate(0.5), storage: rate(0.3),
 		discovery: rate(0.5), coordinator: rate(0.02), file: pick(c, 0, 0.5, 1),
+	}
+	if p.marathon = c.chance(0.01); p.marathon {
+		p.spec.Checkpoints.Interval, p.spec.Checkpoints.MinPause = durationpb.New(20*time.Millisecond), nil
+		p.periodic, p.latency, p.storm, p.rates = true, time.Millisecond, 8*time.Second, rates{commit: 1, file: p.rates.file}
 	}
 	p.addOperators(c)
 	return p

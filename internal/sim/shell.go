@@ -86,12 +86,10 @@ func (s *shell) do(effect job.Effect) {
 	case job.Call:
 		s.call(e)
 	case job.Reply:
-		i := slices.IndexFunc(s.requests, func(r *request) bool { return r.Ticket == e.Ticket })
-		if i < 0 {
-			s.world.violate("ticket %d is answered twice", e.Ticket)
+		r := s.take(e.Ticket)
+		if r == nil {
+			s.world.violate("ticket %d is answered, and no client waits for it", e.Ticket)
 		}
-		r := s.requests[i]
-		s.requests = slices.Delete(s.requests, i, i+1)
 		s.world.client.answer(r, e)
 	}
 }
@@ -101,6 +99,26 @@ func (s *shell) request(r *request) {
 	r.Ticket = job.Ticket(s.world.serial)
 	s.requests = append(s.requests, r)
 	s.step(r.Requested)
+	if w, ticket := s.world, r.Ticket; !w.calm && r.Delete == nil && w.chance(0.1) {
+		w.after(w.upTo(time.Second), func() {
+			if !s.over && s.take(ticket) != nil {
+				w.reach(pathWithdrawn)
+				s.step(job.Withdrawn{Ticket: ticket})
+				w.client.try(r)
+			}
+		})
+	}
+}
+
+// take removes a waiting request, or returns nil.
+func (s *shell) take(ticket job.Ticket) *request {
+	i := slices.IndexFunc(s.requests, func(r *request) bool { return r.Ticket == ticket })
+	if i < 0 {
+		return nil
+	}
+	r := s.requests[i]
+	s.requests = slices.Delete(s.requests, i, i+1)
+	return r
 }
 
 func (s *shell) close() {

@@ -51,7 +51,7 @@ type violation string
 // Run simulates one seed, and adds to stats. If trace is not nil it gets the story of the run.
 func Run(seed uint64, stats *Stats, trace io.Writer) (err error) {
 	w := &world{
-		clock: clock{Rand: rand.New(rand.NewPCG(seed, 0))}, //nolint:gosec // It must replay.
+		clock: clock{Rand: rand.New(rand.NewPCG(seed, 0))},
 		stats: stats, trace: trace, history: newHistory(), log: newLog(),
 		store: &store{files: map[string][]byte{}}, channels: map[channelID]*channel{},
 	}

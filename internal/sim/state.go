@@ -24,7 +24,7 @@ const (
 func pack(numbers []int) []byte {
 	data := make([]byte, 0, 2*len(numbers))
 	for _, n := range numbers {
-		data = binary.BigEndian.AppendUint16(data, uint16(n)) //nolint:gosec // Ids are small.
+		data = binary.BigEndian.AppendUint16(data, uint16(n))
 	}
 	return data
 }
@@ -92,10 +92,10 @@ func (o *operator) capture(b *bag, parts []part) []part {
 		b.compact(o.keyGroups)
 	}
 	if len(b.fresh) > 0 {
-		s := &segment{end: uint32(len(b.fresh)), data: pack(b.fresh)} //nolint:gosec // It is small.
+		s := &segment{end: uint32(len(b.fresh)), data: pack(b.fresh)}
 		if s.keyed = b.name == stateRecords && o.spec.Inputs[0].Keyed; s.keyed {
 			start, end := checkpoint.KeyGroupRange(o.attempt.index, o.keyGroups, o.attempt.parallelism)
-			s.start, s.end = uint32(start), uint32(end) //nolint:gosec // They are small.
+			s.start, s.end = uint32(start), uint32(end)
 		}
 		b.segments, b.fresh = append(b.segments, s), nil
 	}

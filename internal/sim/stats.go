@@ -65,6 +65,9 @@ const (
 	pathImported             path = "a job starts from a savepoint"
 	pathImportedCommits      path = "a savepoint brings unconfirmed commits"
 	pathOperationFailed      path = "an accepted operation fails"
+	pathMoreIDs              path = "an epoch reserves more ids"
+	pathOutboxFull           path = "the outbox is full"
+	pathWithdrawn            path = "a client gives up waiting"
 	pathRetried              path = "an accepted request is retried"
 )
 
@@ -79,7 +82,7 @@ var (
 		pathCommitRepeated, pathCommitOvertaken, pathOvertaken, pathBarrierOutranTrigger, pathAbortBeforeBarrier,
 		pathAbortInAlignment, pathAbortInUpload, pathLastAborted, pathReleased, pathFailed, pathStopped, pathResumedOlder,
 		pathRescaled, pathUpgraded, pathSavepoint, pathExportTakenOver, pathImported, pathImportedCommits, pathOperationFailed,
-		pathRetried,
+		pathRetried, pathMoreIDs, pathOutboxFull, pathWithdrawn,
 	}
 )
 

@@ -206,7 +206,7 @@ type queue []*entry
 func (q *queue) Len() int           { return len(*q) }
 func (q *queue) Less(i, j int) bool { return (*q)[i].order < (*q)[j].order }
 func (q *queue) Swap(i, j int)      { (*q)[i], (*q)[j] = (*q)[j], (*q)[i] }
-func (q *queue) Push(n any)         { *q = append(*q, n.(*entry)) } //nolint:forcetypeassert // Only push calls it.
+func (q *queue) Push(n any)         { *q = append(*q, n.(*entry)) }
 
 func (q *queue) Pop() any {
 	n := (*q)[len(*q)-1]
