@@ -111,6 +111,7 @@ func (j *Job) reconcile() {
 	j.driveOperations()
 	j.plan()
 	j.handOver()
+	j.announce() // A worker has a status before it gets any work.
 	j.deploy()
 	j.trigger()
 	j.proposeNext()
