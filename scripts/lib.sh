@@ -154,12 +154,24 @@ start_workers() {
 	done
 }
 
-# checkpointed EPOCH succeeds if the job has a checkpoint in a later epoch. It leaves the job in $shown.
-checkpointed() {
+need_workers() {
 	local w
 	for w in 1 2; do
 		alive "${worker_pid[w]}" || die "worker $w has exited: $(tail -n 3 "$work/w$w.log")"
 	done
+}
+
+workers_gone() { ! alive "${worker_pid[1]}" && ! alive "${worker_pid[2]}"; }
+
+# triggered takes a checkpoint and leaves it in $taken. It is refused while the leader has no worker.
+triggered() {
+	need_workers
+	taken=$(coordd checkpoint trigger "$job" --json 2>>"$work/client.log")
+}
+
+# checkpointed EPOCH succeeds if the job has a checkpoint in a later epoch. It leaves the job in $shown.
+checkpointed() {
+	need_workers
 	shown=$(coordd job show "$job" --json 2>>"$work/client.log") || return
 	(($(field lastCheckpointEpoch "$shown") > $1))
 }
@@ -219,13 +231,12 @@ round=0
 # begin_round lets some output be committed, and then sets $before to a checkpoint that the cluster
 # has just called complete, $epoch to its epoch, and $old to the leader.
 begin_round() {
-	local taken
 	round=$((round + 1))
 	await_ready 1 2 3
 	sleep 0.5
 	find_leader
 	old=$leader
-	taken=$(coordd checkpoint trigger "$job" --json)
+	await "a checkpoint" triggered
 	before=$(field id "$taken")
 	epoch=$(field epoch "$taken")
 	began=$(now)
@@ -243,8 +254,7 @@ expect_takeover() {
 
 # expect_progress FAULT is for a fault that needs no new leader: a checkpoint must still complete.
 expect_progress() {
-	local taken
-	taken=$(coordd checkpoint trigger "$job" --json)
+	await "a checkpoint after: $1" triggered
 	if (($(field epoch "$taken") > epoch)); then
 		expect_takeover "$1"
 	else
@@ -259,10 +269,11 @@ finish_job() {
 	early=$(output | wc -l)
 	for w in 1 2; do end KILL "${worker_pid[w]}" || true; done
 	start_workers
-	coordd job wait "$job" --state finished >/dev/null
+	await "the job to finish" workers_gone
 	for w in 1 2; do
 		wait "${worker_pid[w]}" || die "worker $w has failed: $(tail -n 3 "$work/w$w.log")"
 	done
+	coordd job wait "$job" --state finished >/dev/null
 }
 
 output() { find "$work/out" -maxdepth 1 -name 'part-*' -exec cat {} +; }

@@ -8,7 +8,6 @@ import (
 	"strconv"
 	"time"
 
-	"connectrpc.com/connect"
 	"github.com/spf13/cobra"
 
 	"github.com/coordd/coordd/api"
@@ -39,7 +38,7 @@ its last. Capture holds up records; upload does not.`,
 		},
 	}
 	onJob(cmd, quick, func(ctx context.Context, c *client.Client, args []string) error {
-		resp, err := getCheckpoint(ctx, c, args[0], id)
+		resp, err := c.Jobs().GetCheckpoint(ctx, &api.GetCheckpointRequest{Job: args[0], Id: id})
 		if err != nil {
 			return err
 		}
@@ -50,27 +49,6 @@ its last. Capture holds up records; upload does not.`,
 		return result(cmd, value, func(p *page) { renderCheckpoint(p, resp) })
 	})
 	return cmd
-}
-
-func getCheckpoint(ctx context.Context, c *client.Client, job string, id uint64) (*api.GetCheckpointResponse, error) {
-	if id != 0 {
-		return c.Jobs().GetCheckpoint(ctx, &api.GetCheckpointRequest{Job: job, Id: id})
-	}
-	for {
-		list, err := c.Jobs().ListCheckpoints(ctx, &api.ListCheckpointsRequest{Job: job})
-		if err != nil {
-			return nil, err
-		}
-		retained := list.GetCheckpoints()
-		if len(retained) == 0 {
-			return nil, fmt.Errorf("job %s has no checkpoint yet; see `coordd job show %[1]s`", job)
-		}
-		// Newer ones may evict it between the two calls.
-		resp, err := c.Jobs().GetCheckpoint(ctx, &api.GetCheckpointRequest{Job: job, Id: retained[len(retained)-1].GetId()})
-		if connect.CodeOf(err) != connect.CodeNotFound {
-			return resp, err
-		}
-	}
 }
 
 func renderCheckpoint(p *page, resp *api.GetCheckpointResponse) {

@@ -38,7 +38,9 @@ output exactly once. The input is only read, and nothing is left behind.`,
 			cfg.Out = cmd.OutOrStdout()
 
 			// A terminal that closes, or a reader such as head, must not cut the clean-up short.
-			ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGHUP, syscall.SIGPIPE)
+			// SIGPIPE is dropped, since the socket of a killed node raises it too.
+			signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+			ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGHUP)
 			defer stop()
 			return demo.Run(ctx, cfg)
 		},
