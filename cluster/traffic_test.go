@@ -92,12 +92,14 @@ func (r *rig) load(size int) (check func(...*testNode)) {
 // compactPast commits until none of the nodes has the entry after index in its log.
 func (r *rig) compactPast(index uint64, nodes ...*testNode) {
 	r.Helper()
-	r.commit(padded("filler", 1<<20), nodes...)
-	r.commit(padded("filler", 1<<20), nodes...)
+	r.commit(padded("filler", 128<<10), nodes...)
+	leader, _ := r.leader(nodes...)
+	filled := leader.Stats().AppliedIndex
+	r.commit(padded("filler", 128<<10), nodes...)
 	for _, n := range nodes {
 		r.until(n.cfg.ID+" has compacted its log", func() bool {
 			first, _ := n.store.Logs.FirstIndex()
-			return n.Stats().SnapshotIndex > index && (first == 0 || first > index+1)
+			return n.Stats().SnapshotIndex > filled && first > index+1
 		})
 	}
 }
