@@ -32,7 +32,7 @@ type duplexBody struct {
 
 func (b *duplexBody) Read(p []byte) (int, error) {
 	n, err := b.ReadCloser.Read(p)
-	if err != nil && err != io.EOF && b.ctx.Err() != nil {
+	if err != nil && err != io.EOF && b.ctx.Err() != nil { //nolint:errorlint // only the bare value is a clean end
 		err = b.ctx.Err()
 	}
 	return n, err

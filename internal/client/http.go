@@ -42,7 +42,7 @@ type unavailableBody struct {
 
 func (b unavailableBody) Read(p []byte) (int, error) {
 	n, err := b.ReadCloser.Read(p)
-	if err != nil && err != io.EOF {
+	if err != nil && err != io.EOF { //nolint:errorlint // only the bare value is a clean end
 		err = broken(b.ctx, err)
 	}
 	return n, err

@@ -1,6 +1,8 @@
 package rpc
 
 import (
+	"bytes"
+	"compress/gzip"
 	"context"
 	"strings"
 	"testing"
@@ -9,6 +11,7 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/coordd/coordd/api"
+	"github.com/coordd/coordd/api/apiconnect"
 	"github.com/coordd/coordd/internal/client"
 )
 
@@ -85,9 +88,14 @@ func TestOversizedMessageIsRefusedAlsoThroughAFollower(t *testing.T) {
 	huge := strings.Repeat("x", api.MaxMessageSize)
 	frame := &api.WorkerFrame{}
 	frame.ProtoReflect().SetUnknown(protowire.AppendString(protowire.AppendTag(nil, 999, protowire.BytesType), huge))
-	for _, node := range []*testNode{leader, follower} {
-		_, err := node.jobs(t, "", connect.WithSendGzip()).GetJob(t.Context(), &api.GetJobRequest{Job: huge})
-		wantCode(t, err, connect.CodeResourceExhausted)
-		wantCode(t, exchange(node.attach(t.Context(), t), frame), connect.CodeResourceExhausted)
+	wantCode(t, exchange(follower.attach(t.Context(), t), frame), connect.CodeResourceExhausted)
+
+	// Small on the wire: gzip members may be joined.
+	var member bytes.Buffer
+	z := gzip.NewWriter(&member)
+	_, _ = z.Write(make([]byte, api.MaxMessageSize/64))
+	must(t, z.Close())
+	if _, body := browse(t, leader, "POST", apiconnect.JobServiceGetJobProcedure, strings.Repeat(member.String(), 65), "Content-Encoding", "gzip"); !strings.Contains(body, "resource_exhausted") {
+		t.Errorf("got %.200s", body)
 	}
 }
