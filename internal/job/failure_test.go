@@ -185,3 +185,9 @@ func TestPlacementIsEvenAndStable(t *testing.T) {
 		}
 	})
 }
+
+func TestAWorkerHasAStatusBeforeAnyWork(t *testing.T) {
+	r := newRig(t, sourceSpec(2))
+	r.join(1, r.spec)
+	equal(t, "tasks in the first message", effectsOf[Send](r)[0].Message.GetStatus().GetOwnTasks(), 2)
+}

@@ -124,9 +124,6 @@ func (j *Job) admit(hello *api.WorkerMessage_Hello) error {
 	if err != nil {
 		return fault.New(fault.Conflict, "this worker does not fit job %q: %w", current.Name, err)
 	}
-	if hello.EdgeAddress == "" && graph.Of(spec).HasEdges() {
-		return fault.New(fault.Invalid, "job %q has a keyed edge, and this worker gave no edge address", current.Name)
-	}
 	return nil
 }
 

@@ -96,8 +96,12 @@ func (t *term) jobFor(ctx context.Context, hello *api.WorkerMessage_Hello) (*run
 	if hello.Name == "" || len(hello.Name) > maxWorkerName || len(hello.EdgeAddress) > maxWorkerName {
 		return nil, fault.New(fault.Invalid, "a worker needs a name, and its name and edge address may have %d bytes each", maxWorkerName)
 	}
-	if err := t.checkSpec(hello.Spec); err != nil {
+	spec, err := t.checkSpec(hello.Spec)
+	if err != nil {
 		return nil, err
+	}
+	if hello.EdgeAddress == "" && graph.Of(spec).HasEdges() {
+		return nil, fault.New(fault.Invalid, "job %q has a keyed edge, and this worker gave no edge address", spec.Name)
 	}
 	name := hello.Spec.Name
 	r := t.lookup(name)
@@ -115,17 +119,19 @@ func (t *term) jobFor(ctx context.Context, hello *api.WorkerMessage_Hello) (*run
 	return t.create(ctx, &api.Command_Create{Spec: hello.Spec})
 }
 
-func (t *term) checkSpec(spec *api.JobSpec) error {
-	if _, err := graph.Normalize(spec); err != nil {
-		return fault.New(fault.Invalid, "%w", err)
+// checkSpec returns the normalized spec, if this node can run it.
+func (t *term) checkSpec(declared *api.JobSpec) (*api.JobSpec, error) {
+	spec, err := graph.Normalize(declared)
+	if err != nil {
+		return nil, fault.New(fault.Invalid, "%w", err)
 	}
 	for _, op := range spec.Operators {
 		if op.Coordinator != nil && t.Coordinators[op.Coordinator.Kind] == nil {
-			return fault.New(fault.Invalid, "operator %q needs the coordinator %q, which the nodes' binary does not hold; run a server build that registers it",
+			return nil, fault.New(fault.Invalid, "operator %q needs the coordinator %q, which the nodes' binary does not hold; run a server build that registers it",
 				op.Name, op.Coordinator.Kind)
 		}
 	}
-	return nil
+	return spec, nil
 }
 
 func (r *runner) attach(out *stream, hello *api.WorkerMessage_Hello) (id job.WorkerID, err error) {

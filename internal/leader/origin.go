@@ -86,7 +86,7 @@ func (s *Service) RestoreJob(ctx context.Context, req *api.RestoreJobRequest) (*
 		if saved.Offline && !req.AcceptRepeats {
 			return nil, fault.New(fault.Conflict, "the savepoint %q was made offline, so output may repeat; add --accept-repeats to restore it", origin.Url)
 		}
-		if err := t.checkSpec(saved.Spec); err != nil {
+		if _, err := t.checkSpec(saved.Spec); err != nil {
 			return nil, err
 		}
 		// The spec is the savepoint's own, so unmatched state is only what an upgrade had already dropped.
