@@ -36,9 +36,11 @@ func Permanent(err error) bool {
 }
 
 // Resolve returns the one absolute spelling of a savepoint's directory.
-func Resolve(url string) (string, error) {
+func Resolve(url string) (string, error) { return resolveDirectory(url, savepoint.MetadataName) }
+
+func resolveDirectory(url, index string) (string, error) {
 	url, err := storage.Resolve(url)
-	if dir, ok := strings.CutSuffix(url, "/"+savepoint.MetadataName); ok {
+	if dir, ok := strings.CutSuffix(url, "/"+index); ok {
 		return storage.Resolve(dir + "/")
 	}
 	return url, err

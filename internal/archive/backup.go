@@ -58,6 +58,9 @@ func FinishBackup(ctx context.Context, url string, backup Backup) error {
 	return dir.Put(ctx, manifestName, bytes.NewReader(append(data, '\n')))
 }
 
+// ResolveBackup returns the one absolute spelling of a backup's directory, which may be named by its manifest.
+func ResolveBackup(url string) (string, error) { return resolveDirectory(url, manifestName) }
+
 // ReadBackup returns a backup's manifest.
 func ReadBackup(ctx context.Context, url string) (Backup, error) {
 	dir, err := open(ctx, url)

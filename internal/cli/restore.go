@@ -34,9 +34,9 @@ Stop the old cluster's workers first. Whatever they committed after the backup i
 	cmd.Flags().StringSliceVar(&skip, "skip", nil, "leave out this `JOB`; may be repeated")
 	r := remoteFlags(cmd, time.Hour)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		url, err := resolveArchive(args[0])
+		url, err := archive.ResolveBackup(args[0])
 		if err != nil {
-			return err
+			return usageError{err}
 		}
 		return r.run(cmd, func(ctx context.Context, c *client.Client) error {
 			backup, err := archive.ReadBackup(ctx, url)

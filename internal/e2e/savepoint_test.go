@@ -231,7 +231,7 @@ func TestABackupInS3RestoresAClusterWhoseStorageIsS3(t *testing.T) {
 	old.Close()
 
 	j := old.on(harness.Config{Nodes: 1, Storage: bucket + "/new"})
-	j.Coordd("cluster", "restore", backup)
+	j.Coordd("cluster", "restore", backup+"/_backup")
 	j.work("-rate", "200")
 	j.startedFrom(saved)
 	j.finish()

@@ -127,7 +127,7 @@ func TestResolveGivesOneSpelling(t *testing.T) {
 	must(t, err)
 	for url, want := range map[string]string{
 		"/a/b/": "/a/b", "/a//c/../b": "/a/b", "b": filepath.Join(here, "b"), ".": here, "/": "/", "/a%20b": "/a%20b",
-		"file:///a/b/": "/a/b", "FILE://localhost/a": "/a", "file:///a%20b#c?d": "/a b#c?d",
+		"file:///a/b/": "/a/b", "file:/a": "/a", "FILE://localhost/a": "/a", "file:///a%20b#c?d": "/a b#c?d",
 		"s3://bucket": "s3://bucket", "s3://bucket/": "s3://bucket", "S3://bucket/a b/c//": "s3://bucket/a b/c",
 	} {
 		got, err := storage.Resolve(url)
@@ -136,7 +136,7 @@ func TestResolveGivesOneSpelling(t *testing.T) {
 			t.Errorf("Resolve(%q) = %q, then %q, %v; want %q", url, got, again, err, want)
 		}
 	}
-	for _, url := range []string{"", "a\x00", "gs://b/x", "file://relative/x", "file://", "file:///100%", "s3://", "s3:///x", "s3://b/../x", "s3://b//x", "s3://k:s@b/x"} {
+	for _, url := range []string{"", "a\x00", "gs://b/x", "s3:/b/x", "file://relative/x", "file://", "file:///100%", "s3://", "s3:///x", "s3://b/../x", "s3://b//x", "s3://k:s@b/x"} {
 		_, err := storage.Resolve(url)
 		wantError(t, err, storage.ErrInvalid)
 	}

@@ -143,6 +143,15 @@ func TestS3RefusalsHaveTheirClass(t *testing.T) {
 	}
 }
 
+func TestS3WithoutCredentialsSaysWhatToSet(t *testing.T) {
+	url := s3test.Fake(t, nil)
+	t.Setenv("AWS_ACCESS_KEY_ID", "")
+	t.Setenv("AWS_SECRET_ACCESS_KEY", "")
+	if _, err := open(t, url).Stat(t.Context(), "key"); err == nil || !strings.Contains(err.Error(), "set AWS_ACCESS_KEY_ID") {
+		t.Fatal(err)
+	}
+}
+
 func TestS3DownloadThatBreaksOffIsNotDamage(t *testing.T) {
 	s := intercepted(t, func(w http.ResponseWriter, _ *http.Request, _ http.Handler) {
 		w.Header().Set("Content-Length", "9")

@@ -163,17 +163,16 @@ func TestAPutThatFailsOrIsCancelledLeavesNothing(t *testing.T) {
 	})
 }
 
-func TestLargeFilesRoundTripAndAreNotOverwritten(t *testing.T) {
-	onEachStore(t, func(t *testing.T, s storage.Store) {
-		for _, size := range []int{8 << 20, 16<<20 + 1} {
-			key, data := fmt.Sprint(size), noise(size)
-			must(t, s.Put(t.Context(), key, bytes.NewReader(data)))
-			wantError(t, s.Put(t.Context(), key, bytes.NewReader(make([]byte, 8<<20))), storage.ErrExists)
-			if get(t, s, key, 0, -1) != string(data) {
-				t.Fatalf("the file of %d bytes differs", size)
-			}
+func TestS3FilesOfSeveralPartsRoundTripAndAreNotOverwritten(t *testing.T) {
+	s, data := open(t, s3test.Bucket(t)), noise(16<<20+1)
+	for _, size := range []int{8 << 20, len(data)} {
+		key := fmt.Sprint(size)
+		must(t, s.Put(t.Context(), key, bytes.NewReader(data[:size])))
+		wantError(t, s.Put(t.Context(), key, bytes.NewReader(make([]byte, 8<<20))), storage.ErrExists)
+		if get(t, s, key, 0, -1) != string(data[:size]) {
+			t.Fatalf("the file of %d bytes differs", size)
 		}
-	})
+	}
 }
 
 func TestListMatchesPrefixesAndKeepsOddNames(t *testing.T) {

@@ -27,6 +27,12 @@ func Resolve(url string) (string, error) {
 
 func resolve(url string) (resolved, problem string) {
 	const forms = "use a path, file:///path or s3://bucket/prefix"
+	// With too few slashes these would pass for relative paths.
+	if rest, ok := strings.CutPrefix(url, "file:/"); ok && !strings.HasPrefix(rest, "/") {
+		url = "file:///" + rest
+	} else if strings.HasPrefix(url, "s3:") && !IsS3(url) {
+		return "", forms
+	}
 	path := url
 	if m := schemePattern.FindStringSubmatch(url); m != nil {
 		rest := url[len(m[0]):]
