@@ -82,8 +82,8 @@ func newPlan(c *clock) *plan {
 }
 
 func newSettings(c *clock) *api.CheckpointSettings {
-	ms := func(choices ...time.Duration) *durationpb.Duration {
-		return durationpb.New(pick(c, choices...) * time.Millisecond)
+	ms := func(choices ...int) *durationpb.Duration {
+		return durationpb.New(time.Duration(pick(c, choices...)) * time.Millisecond)
 	}
 	return &api.CheckpointSettings{
 		Interval: ms(150, 400, 1000, 2500), MinPause: ms(0, 0, 0, 200), Timeout: ms(1500, 4000, 30000),
