@@ -11,8 +11,9 @@ import (
 
 // Task describes one attempt of a subtask.
 type Task struct {
-	// JobID tells this job from earlier and later ones of the same name in its cluster.
-	JobID uint64
+	// ClusterID and JobID tell this job from every other of the same name.
+	ClusterID string
+	JobID     uint64
 	// Operator is the operator's name.
 	Operator string
 	// Index is the subtask's number, from 0 to Parallelism-1.
@@ -32,7 +33,7 @@ type Task struct {
 
 func newTask(s *task.Subtask) *Task {
 	return &Task{
-		JobID: s.JobID, Operator: s.Operator, Index: s.Index, Parallelism: s.Parallelism,
+		ClusterID: s.ClusterID, JobID: s.JobID, Operator: s.Operator, Index: s.Index, Parallelism: s.Parallelism,
 		AttemptID: s.AttemptID, Restored: s.Restored, Log: s.Log, subtask: s, state: s.State,
 	}
 }

@@ -58,7 +58,7 @@ func (a *Attempt) newSubtask(spec *api.OperatorSpec, deploy *api.LeaderMessage_D
 	h, index := a.host, int(d.Task.Index)
 	start, end := checkpoint.KeyGroupRange(index, groups, parallelism)
 	return &Subtask{
-		JobID: h.Job, Operator: spec.Name, Index: index, Parallelism: parallelism,
+		ClusterID: h.Cluster, JobID: h.Job, Operator: spec.Name, Index: index, Parallelism: parallelism,
 		AttemptID: fmt.Sprintf("%s-%d-%d-%d", h.Cluster, h.Job, a.id.GetEpoch(), a.id.GetNumber()),
 		Restored:  deploy.Checkpoint,
 		Log:       h.Log.With("operator", spec.Name, "subtask", index),

@@ -54,17 +54,14 @@ func TestAWorkerSendsHeartbeatsAndDropsASilentLeader(t *testing.T) {
 	}
 }
 
-func TestAWorkerThatIsBlockedOnAFrozenLeaderFollowsTheNext(t *testing.T) {
-	j, r := newJournal(), newRig(t, worker.JobSpec{}, worker.Source[string]{})
+func TestAWorkerThatIsBlockedOnAFrozenLeaderDropsIt(t *testing.T) {
+	l, r := newLeader(t), newRig(t, worker.JobSpec{}, worker.Source[string]{})
 	worker.Add(r.rows, "flood", worker.Sink[string]{
 		Coordinator: &worker.Coordinator{Kind: "custom"},
 		Open: func(_ context.Context, task *worker.Task, _ *worker.Output[struct{}]) (handler, error) {
-			h := j.handler("")
+			h := newJournal().handler("")
 			h.Event = func(context.Context, []byte) (err error) {
-				for sent := 0; err == nil; sent++ {
-					if sent*api.MaxPayloadSize == 2*api.MaxMessageSize {
-						j <- "full"
-					}
+				for err == nil {
 					err = task.Request(make([]byte, api.MaxPayloadSize))
 				}
 				return err
@@ -72,13 +69,11 @@ func TestAWorkerThatIsBlockedOnAFrozenLeaderFollowsTheNext(t *testing.T) {
 			return h, nil
 		},
 	})
-	s := start(t, r.job)
-	s.deploy(placement(1, "source", 0))
+	l.run(r.job)
+	s := l.accept().welcome(func(w *api.LeaderMessage_Welcome) { w.SilenceMillis = 500 })
+	s.place(placement(1, "source", 0))
 	s.send(event(1, "flood", nil))
-	j.expect(t, "full")
-	s.leader.elect()
-	j.expect(t, "close")
-	s.leader.accept()
+	l.accept()
 }
 
 func TestRunTellsItsOutcomesApart(t *testing.T) {

@@ -16,6 +16,7 @@ import (
 
 // Subtask is one operator's part of an attempt.
 type Subtask struct {
+	ClusterID          string
 	JobID              uint64
 	Operator           string
 	Index, Parallelism int

@@ -318,3 +318,26 @@ func TestAFailedJobGoesOnUnderAHigherRevision(t *testing.T) {
 	_, late := c.run(y.job(worker.JobSpec{Revision: 1}))
 	y.finish(c, late)
 }
+
+func TestAWorkerHasAStatusBeforeAnyWork(t *testing.T) {
+	c := newCluster(t)
+	// The first worker creates the job, and the second finds it waiting.
+	for range 2 {
+		ctx, leave := context.WithCancel(c.ctx)
+		var status atomic.Pointer[worker.Status]
+		job := worker.NewJob(worker.JobSpec{Name: "tally"})
+		worker.AddSource(job, "read", worker.Source[string]{Discover: newTally().discover, Read: func(ctx context.Context, r *worker.Reader[string]) error {
+			if s := status.Load(); s == nil || s.ClusterID != r.Task.ClusterID || s.JobID != r.Task.JobID {
+				t.Errorf("the first status is %+v, and the task %+v", s, r.Task)
+			}
+			leave()
+			<-ctx.Done()
+			return ctx.Err()
+		}})
+		c.must(job.Run(ctx, worker.Config{Addrs: []string{c.addr}, Log: hclog.NewNullLogger(), OnStatus: func(s worker.Status) {
+			status.CompareAndSwap(nil, &s)
+		}}))
+		leave()
+		c.must(c.ctx.Err())
+	}
+}
