@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"connectrpc.com/connect"
@@ -216,4 +217,22 @@ func TestSharedClientLivesUntilItsLastUserCloses(t *testing.T) {
 	second.Close()
 	_, err = second.Leader(t.Context())
 	wantError(t, err, connect.CodeCanceled, "closed")
+}
+
+func TestDoubtedLeaderIsReachedThroughAFollowerUntilItAnswersAgain(t *testing.T) {
+	leader, follower := startNode(t, "n1"), startNode(t, "n2")
+	leader.see("c", 1, leader, leader, follower)
+	follower.see("c", 1, leader, leader, follower)
+	c := newClient(t, "", leader.addr, follower.addr)
+	until(t, c, func() bool { return len(c.members()) == 2 })
+
+	leader.mu.Lock() // Its open stream stays open, and a new one gets no answer.
+	answer := sync.OnceFunc(leader.mu.Unlock)
+	defer answer()
+	leaderOf(t, c, "n1", leader).Doubt()
+	leaderOf(t, c, "n1", follower)
+
+	answer()
+	until(t, c, func() bool { return len(c.members()) == 2 })
+	leaderOf(t, c, "n1", leader)
 }

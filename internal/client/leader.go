@@ -38,6 +38,10 @@ type Leader struct {
 	// Gone is closed as soon as any node announces a newer leader. A caller whose
 	// call failed should back off only until then.
 	Gone <-chan struct{}
+
+	// Doubt is for a caller whose stream fell silent. A connection that was cut
+	// looks open for much longer, and until then this way would be offered again.
+	Doubt func()
 }
 
 // Leader waits until there is a leader, also through an outage of every node and
@@ -62,6 +66,7 @@ func (c *Client) Leader(ctx context.Context) (*Leader, error) {
 		leader = &Leader{
 			HTTP: c.http, URL: c.dialer.URL(p.addr),
 			ID: c.leader.GetLeaderId(), ClusterID: c.cluster, Term: c.leader.GetTerm(), Gone: c.gone,
+			Doubt: func() { c.doubt(p) },
 		}
 		return true
 	})

@@ -43,6 +43,7 @@ type peer struct {
 	view   *api.WatchLeaderResponse
 	err    error
 	failed time.Time
+	hangUp context.CancelFunc // ends the present stream, but not the watching
 }
 
 func newBackOff(limit time.Duration) *backoff.ExponentialBackOff {
@@ -65,7 +66,11 @@ func (c *Client) watch(ctx context.Context, p *peer) {
 	delays := newBackOff(250 * time.Millisecond)
 	for {
 		answered := false
-		stream, err := service.WatchLeader(ctx, &api.WatchLeaderRequest{})
+		try, hangUp := context.WithCancel(ctx)
+		c.mu.Lock()
+		p.hangUp = hangUp
+		c.mu.Unlock()
+		stream, err := service.WatchLeader(try, &api.WatchLeaderRequest{})
 		if err == nil {
 			for stream.Receive() {
 				answered = true
@@ -76,6 +81,7 @@ func (c *Client) watch(ctx context.Context, p *peer) {
 			}
 			_ = stream.Close()
 		}
+		hangUp()
 		if answered {
 			delays.Reset()
 		} else if c.speaksOnlyTLS(ctx, p.addr, err) {
@@ -92,6 +98,14 @@ func (c *Client) watch(ctx context.Context, p *peer) {
 			return
 		}
 	}
+}
+
+// doubt takes a node for dead until it answers a new stream.
+func (c *Client) doubt(p *peer) {
+	c.record(p, nil, errors.New("it fell silent"))
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	p.hangUp()
 }
 
 // speaksOnlyTLS asks in HTTP/1.1, to which a TLS port says what is wrong. On

@@ -120,6 +120,9 @@ func (w *worker) follow(ctx context.Context, nodes *client.Client) error {
 		if ctx.Err() != nil {
 			return nil
 		}
+		if errors.Is(err, errSilent) {
+			leader.Doubt()
+		}
 		if welcomed && time.Since(began) > pause.MaxInterval {
 			pause.Reset()
 		}
