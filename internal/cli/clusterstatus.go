@@ -72,12 +72,12 @@ func clusterOf(s *api.ClusterStatusResponse) clusterJSON {
 	return clusterJSON{
 		ClusterID: s.GetClusterId(), Leader: s.GetLeader(), Term: s.GetTerm(), FailuresTolerated: s.GetFailuresTolerated(),
 		Storage: s.GetStorage(), FormatVersion: s.GetFormatVersion(),
-		AnsweredBy: s.GetNodeId(), OwnView: s.GetOwnView(), Problem: s.GetProblem(),
+		AnsweredBy: s.GetNodeId(), OwnView: s.GetOwnView(), Problem: plain(s.GetProblem()),
 		Members: mapped(s.GetMembers(), func(m *api.MemberStatus) memberJSON {
 			return memberJSON{
 				ID: m.GetId(), Address: m.GetAddress(), Voter: m.GetVoter(), Healthy: m.GetHealthy(), Reachable: m.GetReachable(),
 				Follows: m.GetLeader(), Term: m.GetTerm(), AppliedIndex: m.GetAppliedIndex(), Lag: m.GetLag(),
-				Version: m.GetVersion(), Problem: m.GetProblem(),
+				Version: m.GetVersion(), Problem: plain(m.GetProblem()),
 			}
 		}),
 	}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"strings"
 
 	"connectrpc.com/connect"
@@ -37,13 +38,18 @@ func report(w io.Writer, cmd *cobra.Command, err error) int {
 	return 1
 }
 
-// message returns err's text without the status codes that Connect puts in front of a cause.
+var dialNoise = regexp.MustCompile(`dial tcp \S+: connect: `)
+
+// plain returns a problem without what package net puts in front of its cause.
+func plain(problem string) string { return strings.TrimSpace(dialNoise.ReplaceAllString(problem, "")) }
+
+// message returns err's plain text, without Connect's status codes.
 func message(err error) string {
 	msg := err.Error()
 	for {
 		rpc, ok := errors.AsType[*connect.Error](err)
 		if !ok || rpc.Message() == "" {
-			return strings.TrimSpace(msg)
+			return plain(msg)
 		}
 		msg = strings.Replace(msg, rpc.Error(), rpc.Message(), 1)
 		err = rpc.Unwrap()
