@@ -19,13 +19,19 @@ RACE ?= $(shell $(GO) list -race runtime/race >/dev/null 2>&1 && echo -race)
 
 LDFLAGS := $(if $(VERSION),-X github.com/coordd/coordd/internal/version.Version=$(VERSION))
 
-.PHONY: build install test lint generate demo failover rolling-restart partition sim test-s3 help
+.PHONY: bench build install dist check-packages test lint generate demo failover rolling-restart partition sim test-s3 help
 
 build: ## Write bin/coordd
 	$(GO) build -ldflags '$(LDFLAGS)' -o bin/coordd ./cmd/coordd
 
 install: ## Install coordd into GOBIN
 	$(GO) install -ldflags '$(LDFLAGS)' ./cmd/coordd
+
+dist: ## Write archives for Linux and macOS, with checksums, to dist/ (VERSION=v PLATFORMS=os/arch)
+	GO='$(GO)' scripts/dist.sh
+
+check-packages: ## Run the last commit from an archive, from a clone and from another module
+	scripts/check-packages.sh
 
 test: ## Run the tests, with the race detector where there is one
 	AWS_EC2_METADATA_DISABLED=true $(GO) test $(RACE) -timeout 15m $(PACKAGES)
@@ -59,6 +65,10 @@ sim: ## Run the simulator (SEED=n RUNS=n)
 
 test-s3: build ## Run the storage tests and a failover against SeaweedFS
 	scripts/test-s3.sh
+
+bench: build ## Measure against a bare Raft commit and etcd, on an idle machine (ETCD=path ROUNDS=n ONLY=names)
+	$(GO) build -o bin/bench ./internal/bench
+	bin/bench -etcd $(or $(ETCD),etcd) -rounds $(or $(ROUNDS),20) $(ONLY)
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-16s %s\n", $$1, $$2 }' Makefile
