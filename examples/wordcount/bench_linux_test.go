@@ -35,9 +35,9 @@ func (u *usage) measure(p *harness.Process) {
 	}
 	_, stat, _ := strings.Cut(read("stat"), ") ")
 	if fields := strings.Fields(stat); len(fields) > 12 {
-		var user, system time.Duration
+		var user, system int64 // in ticks
 		_, _ = fmt.Sscan(fields[11]+" "+fields[12], &user, &system)
-		u.cpu = (user + system) * 10 * time.Millisecond
+		u.cpu = time.Duration(user+system) * 10 * time.Millisecond
 	}
 }
 
