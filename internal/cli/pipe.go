@@ -94,8 +94,6 @@ func runPipe(cmd *cobra.Command, cfg pipe.Config, timeout time.Duration) error {
 
 	var summary string
 	switch {
-	case errors.Is(err, worker.ErrFailed):
-		return fmt.Errorf("%w\nThe job keeps its checkpoints: to try again as it is, run `coordd job resume %s` and then this command", err, cfg.Job)
 	case err != nil:
 		return err
 	case status.State == worker.StateFinished && worked:

@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"sync"
+	"time"
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/schollz/progressbar/v3"
@@ -25,7 +26,9 @@ type pipeScreen struct {
 	bar *progressbar.ProgressBar
 	// worked is set once the job was seen unfinished.
 	worked bool
+	// advice was the last to be given, and due gives the next.
 	advice string
+	due    *time.Timer
 }
 
 // newPipeScreen points cfg's log and callbacks at a new screen.
@@ -44,35 +47,51 @@ func newPipeScreen(out io.Writer, cfg *pipe.Config) (*pipeScreen, error) {
 	return s, nil
 }
 
-// Write puts a log entry above the bar, which the next report draws again.
 func (s *pipeScreen) Write(p []byte) (int, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	return len(p), s.print(string(p))
+}
+
+// print puts lines above the bar, which the next report draws again.
+func (s *pipeScreen) print(lines string) error {
 	if s.bar != nil {
 		_ = s.bar.Clear()
 	}
-	_, err := io.WriteString(s.out, text.Block(string(p)))
-	return len(p), err
+	_, err := io.WriteString(s.out, text.Block(lines))
+	return err
 }
+
+// idlePatience keeps advice from a worker that is only joining or leaving.
+const idlePatience = 1500 * time.Millisecond
 
 func (s *pipeScreen) advise(status worker.Status) {
 	var advice string
+	var after time.Duration
 	switch {
-	case status.State == worker.StateFinished:
-		return
 	case status.Revision > s.cfg.Revision:
 		advice = fmt.Sprintf("This worker is idle: the job has moved on to --revision %d. Replace it with a worker of that revision.", status.Revision)
 	case status.State == worker.StateRunning && status.Revision == s.cfg.Revision && status.OwnTasks == 0:
-		advice = fmt.Sprintf("This worker has no subtask now: the job has %s. If it stays idle, give it work with: coordd job rescale %s %s=%d",
-			text.Count(status.AllTasks, "subtask"), s.cfg.Job, pipe.Operator, status.AllTasks+s.cfg.Parallelism)
+		advice, after = fmt.Sprintf("This worker is idle: the job has only %s. To give it work: coordd job rescale %s %s=%d",
+			text.Count(status.AllTasks, "subtask"), s.cfg.Job, pipe.Operator, status.AllTasks+s.cfg.Parallelism), idlePatience
 	}
 	s.mu.Lock()
-	fresh := advice != "" && advice != s.advice
-	s.worked, s.advice = true, cmp.Or(advice, s.advice)
-	s.mu.Unlock()
-	if fresh {
-		fmt.Fprintln(s, advice)
+	defer s.mu.Unlock()
+	s.worked = s.worked || status.State != worker.StateFinished
+	if s.due != nil {
+		s.due.Stop()
 	}
+	if advice == "" {
+		return
+	}
+	s.due = time.AfterFunc(after, func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if s.due != nil && advice != s.advice {
+			s.advice = advice
+			_ = s.print(advice + "\n")
+		}
+	})
 }
 
 func (s *pipeScreen) progress(done, total int64) {
@@ -97,6 +116,10 @@ func (s *pipeScreen) progress(done, total int64) {
 func (s *pipeScreen) close() (worked bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if s.due != nil {
+		s.due.Stop()
+		s.due = nil
+	}
 	if s.bar != nil {
 		fmt.Fprintln(s.out)
 		s.bar = nil

@@ -68,7 +68,7 @@ type lostCommit struct {
 
 // lostTries is above one because a committer that wakes after the job's end finds no staging either.
 // Only a commit that still matters is sent again.
-const lostTries = 3
+const lostTries = 2
 
 func (p *pipe) noteLoss(c output.Commit, err error) error {
 	if c.Job != p.job() {

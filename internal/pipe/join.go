@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/coordd/coordd/internal/pipe/output"
-	"github.com/coordd/coordd/worker"
 )
 
 // How long a subtask waits to see the staging that another makes, or has made.
@@ -21,11 +20,10 @@ type origin struct {
 	Job        output.Job `json:"job"`
 	Checkpoint uint64     `json:"checkpoint"`
 	Dirs       [][]byte   `json:"dirs"`
-	Block      int64      `json:"block"`
 }
 
 func (t *subtask) origin(checkpoint uint64) origin {
-	o := origin{Job: t.job, Checkpoint: checkpoint, Block: t.pipe.Block}
+	o := origin{Job: t.job, Checkpoint: checkpoint}
 	for _, dir := range t.pipe.dirs {
 		o.Dirs = append(o.Dirs, []byte(dir.URL()))
 	}
@@ -39,10 +37,6 @@ func (t *subtask) join(ctx context.Context) error {
 	var restored origin
 	if len(t.origins.Items) > 0 {
 		restored = t.origins.Items[0]
-		// Splits of another size would not be recognised as read.
-		if restored.Block != t.pipe.Block {
-			return worker.Fatal(fmt.Errorf("the savepoint was taken with --block %d, which cannot change; delete this job and start it with that", restored.Block))
-		}
 	}
 	for i, dir := range t.pipe.dirs {
 		known := slices.ContainsFunc(restored.Dirs, func(url []byte) bool { return string(url) == dir.URL() })
