@@ -94,6 +94,11 @@ func (k *knowledge) anyNode(impatient bool) *peer {
 	if p := k.direct(); p != nil {
 		return p
 	}
+	// The first node to answer may be one that cannot reach the leader to forward.
+	unheard := func(p *peer) bool { return p.addr == k.leader.GetLeaderAddress() && p.view == nil && p.err == nil }
+	if !impatient && k.first(unheard) != nil {
+		return nil
+	}
 	if members := k.members(); len(members) > 0 {
 		return members[k.turn%len(members)]
 	}

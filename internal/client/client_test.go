@@ -236,3 +236,19 @@ func TestDoubtedLeaderIsReachedThroughAFollowerUntilItAnswersAgain(t *testing.T)
 	until(t, c, func() bool { return len(c.members()) == 2 })
 	leaderOf(t, c, "n1", leader)
 }
+
+func TestCallGivesTheLeaderAMomentToAnswerBeforeItGoesThroughAFollower(t *testing.T) {
+	leader, follower := frozenNode(t, "n1"), startNode(t, "n2")
+	follower.see("c", 1, leader, leader, follower)
+	c := newClient(t, "", follower.addr)
+	until(t, c, func() bool { return c.leader != nil })
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if p := c.anyNode(false); p != nil {
+		t.Errorf("it went to %s at once", p.addr)
+	}
+	if p := c.anyNode(true); p == nil || p.addr != follower.addr {
+		t.Errorf("after the moment it went to %v", p)
+	}
+}
