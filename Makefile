@@ -19,7 +19,7 @@ RACE ?= $(shell $(GO) list -race runtime/race >/dev/null 2>&1 && echo -race)
 
 LDFLAGS := $(if $(VERSION),-X github.com/coordd/coordd/internal/version.Version=$(VERSION))
 
-.PHONY: bench build install dist check-packages test lint generate demo failover rolling-restart partition sim test-s3 help
+.PHONY: bench build install dist check-packages test lint generate demo failover rolling-restart partition sim chaos test-s3 help
 
 build: ## Write bin/coordd
 	$(GO) build -ldflags '$(LDFLAGS)' -o bin/coordd ./cmd/coordd
@@ -62,6 +62,10 @@ partition: build ## Cut the network under a job (Linux, as root)
 
 sim: ## Run the simulator (SEED=n RUNS=n)
 	$(GO) run ./internal/sim/cmd -seed $(or $(SEED),1) -runs $(or $(RUNS),2000)
+
+chaos: ## Run real processes under faults, and check them (Linux; DURATION=2m SEED=n)
+	$(GO) build -tags crashpoints -o bin/chaos/ ./cmd/coordd ./examples/wordcount
+	$(GO) run ./internal/chaos/cmd -bin bin/chaos -duration $(or $(DURATION),2m) $(if $(SEED),-seed $(SEED))
 
 test-s3: build ## Run the storage tests and a failover against SeaweedFS
 	scripts/test-s3.sh

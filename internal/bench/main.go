@@ -1,0 +1,99 @@
+// Command bench measures coordd with real processes on loopback, beside a bare hashicorp/raft commit
+// and a three-node etcd on the same disk, and prints the ratios. It is its own worker and its own bare
+// node too. Run it on an idle Linux machine, through `make bench`.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/signal"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+)
+
+// bench is one run.
+type bench struct {
+	ctx          context.Context
+	coordd, self string
+	etcd         string
+	dir          string
+	rounds       int
+	clusters     int
+	// Results that later rows are compared with. One that was not measured is zero.
+	bareCommit, etcdKill, etcdFrozen, coorddKill time.Duration
+	etcdPuts                                     float64
+}
+
+var measures = []struct {
+	name string
+	run  func(*bench) error
+	// long ones run only when they are named.
+	long bool
+}{
+	{name: "bare", run: (*bench).measureBare},
+	{name: "etcd", run: (*bench).measureEtcd},
+	{name: "start", run: (*bench).measureStart},
+	{name: "failover", run: (*bench).measureFailover},
+	{name: "jobs", run: (*bench).measureManyJobs},
+	{name: "latency", run: (*bench).measureLatency},
+	{name: "rate", run: (*bench).measureRate},
+	{name: "width", run: (*bench).measureWidth},
+	{name: "soak", run: (*bench).soak, long: true},
+	{name: "calm", run: (*bench).calm, long: true},
+}
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	err := dispatch(ctx, os.Args[1:])
+	stop()
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "bench:", err)
+		os.Exit(1)
+	}
+}
+
+func dispatch(ctx context.Context, args []string) error {
+	switch {
+	case len(args) > 0 && args[0] == "worker":
+		return runWorker(ctx, args[1:])
+	case len(args) > 0 && args[0] == "bare-node":
+		return runBareNode(ctx, args[1:])
+	}
+	b := &bench{ctx: ctx}
+	flags := flag.NewFlagSet("bench [flags] [MEASURE...]", flag.ExitOnError)
+	flags.StringVar(&b.coordd, "coordd", "bin/coordd", "the binary to measure")
+	flags.StringVar(&b.etcd, "etcd", "etcd", "etcd's binary")
+	flags.IntVar(&b.rounds, "rounds", 20, "failures of each kind")
+	_ = flags.Parse(args) // It exits on an error.
+	return b.run(flags.Args())
+}
+
+func (b *bench) run(only []string) (err error) {
+	var names []string
+	for _, m := range measures {
+		names = append(names, m.name)
+	}
+	if b.rounds < 1 || slices.ContainsFunc(only, func(name string) bool { return !slices.Contains(names, name) }) {
+		return fmt.Errorf("give at least one round, and measures out of: %s", strings.Join(names, ", "))
+	}
+	if b.self, err = os.Executable(); err != nil {
+		return err
+	}
+	if b.dir, err = os.MkdirTemp("", "coordd-bench-"); err != nil {
+		return err
+	}
+	for _, m := range measures {
+		if !slices.Contains(only, m.name) && (len(only) > 0 || m.long) {
+			continue
+		}
+		if err := m.run(b); err != nil {
+			return errors.Join(fmt.Errorf("%s: %w", m.name, err), fmt.Errorf("the logs are under %s", b.dir))
+		}
+	}
+	return os.RemoveAll(b.dir)
+}

@@ -1,0 +1,102 @@
+package main
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"strconv"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/coordd/coordd/worker"
+)
+
+// recordsPerSecond and keys match the job of scripts/flink.
+const (
+	recordsPerSecond = 200
+	keys             = 128
+)
+
+// shape is what a worker process runs.
+type shape struct {
+	// jobs are named job-0, job-1 and so on, and the process attaches to each of them streams times.
+	jobs, streams int
+	parallelism   int
+	interval      time.Duration
+	// counter adds records, a keyed edge and a keyed count. Without it, each subtask holds one silent split.
+	counter bool
+}
+
+func (s shape) args() []string {
+	return []string{"worker", fmt.Sprint("-jobs=", max(1, s.jobs)), fmt.Sprint("-streams=", max(1, s.streams)),
+		fmt.Sprint("-parallelism=", s.parallelism), fmt.Sprint("-interval=", s.interval), fmt.Sprint("-counter=", s.counter)}
+}
+
+func runWorker(ctx context.Context, args []string) error {
+	var s shape
+	flags := flag.NewFlagSet("worker", flag.ExitOnError)
+	flags.IntVar(&s.jobs, "jobs", 1, "")
+	flags.IntVar(&s.streams, "streams", 1, "")
+	flags.IntVar(&s.parallelism, "parallelism", 1, "")
+	flags.DurationVar(&s.interval, "interval", 0, "")
+	flags.BoolVar(&s.counter, "counter", false, "")
+	_ = flags.Parse(args) // It exits on an error.
+	group, ctx := errgroup.WithContext(ctx)
+	for i := range s.jobs * s.streams {
+		group.Go(func() error { return s.job(fmt.Sprint("job-", i%s.jobs)).Run(ctx, worker.Config{}) })
+	}
+	return group.Wait()
+}
+
+func (s shape) job(name string) *worker.Job {
+	job := worker.NewJob(worker.JobSpec{Name: name, Interval: s.interval})
+	numbers := worker.AddSource(job, "source", worker.Source[int64]{Parallelism: s.parallelism, Discover: s.discover, Read: s.read})
+	if s.counter {
+		worker.Add(numbers.KeyBy(keyOf, worker.Int64Codec()), "counter", worker.Sink[int64]{Parallelism: s.parallelism, Open: openCounter})
+	}
+	return job
+}
+
+func keyOf(n int64) string { return strconv.FormatInt(n%keys, 10) }
+
+func (s shape) discover(context.Context) ([]worker.Split, error) {
+	splits := make([]worker.Split, s.parallelism)
+	for i := range splits {
+		splits[i] = worker.Split{ID: strconv.Itoa(i), Endless: true}
+	}
+	return splits, nil
+}
+
+func (s shape) read(ctx context.Context, r *worker.Reader[int64]) error {
+	var ticks <-chan time.Time
+	if s.counter {
+		ticks = time.Tick(time.Duration(s.parallelism) * time.Second / recordsPerSecond)
+	}
+	position := r.Start
+	if len(position) == 0 {
+		position = []byte(r.Split.ID)
+	}
+	n, err := strconv.ParseInt(string(position), 10, 64)
+	for err == nil {
+		select {
+		case <-ctx.Done():
+			err = ctx.Err()
+		case <-ticks:
+			n += int64(s.parallelism)
+			err = r.Emit(ctx, strconv.AppendInt(nil, n, 10), n)
+		}
+	}
+	return err
+}
+
+func openCounter(ctx context.Context, t *worker.Task, _ *worker.Output[struct{}]) (worker.Handler[int64], error) {
+	counts, err := worker.OpenMap(ctx, t, "counts", worker.Int64Codec())
+	return worker.Handler[int64]{Process: func(_ context.Context, n int64) error {
+		count, _, err := counts.Get(keyOf(n))
+		if err != nil {
+			return err
+		}
+		return counts.Put(keyOf(n), count+1)
+	}}, err
+}
