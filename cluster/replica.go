@@ -15,12 +15,13 @@ import (
 
 	"github.com/coordd/coordd/api"
 	"github.com/coordd/coordd/cluster/internal/store"
+	"github.com/coordd/coordd/internal/crashpoint"
 )
 
 const (
 	// formatVersion is the newest version of entries and snapshots that this program reads.
 	formatVersion = 1
-	snapshotMagic = "CRDS"
+	snapshotMagic = "CRSN"
 	// maxRemoved bounds the removed identities that are remembered. One that is
 	// forgotten still cannot vote; it is only not told why.
 	maxRemoved = 256
@@ -102,6 +103,9 @@ func (r *replica) apply(log *raft.Log) error {
 		}
 	}
 	r.index.Store(log.Index)
+	if crashpoint.Steered() && len(results) > 0 {
+		crashpoint.Hash(log.Index, r.capture().write)
+	}
 	r.applied(entry, results)
 	return nil
 }
@@ -146,9 +150,13 @@ func (r *replica) Snapshot() (raft.FSMSnapshot, error) {
 	if r.broken != nil {
 		return nil, r.broken
 	}
+	return r.capture(), nil
+}
+
+func (r *replica) capture() snapshot {
 	state := r.copyState()
 	state.Index = r.index.Load()
-	return snapshot{state, r.machine.Snapshot()}, nil
+	return snapshot{state, r.machine.Snapshot()}
 }
 
 func (r *replica) Restore(from io.ReadCloser) error {
@@ -188,7 +196,9 @@ type snapshot struct {
 }
 
 // Persist leaves the sink for Raft to close or cancel.
-func (s snapshot) Persist(sink raft.SnapshotSink) error {
+func (s snapshot) Persist(sink raft.SnapshotSink) error { return s.write(sink) }
+
+func (s snapshot) write(sink io.Writer) error {
 	if _, err := sink.Write(binary.BigEndian.AppendUint32([]byte(snapshotMagic), formatVersion)); err != nil {
 		return err
 	}

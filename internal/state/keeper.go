@@ -3,7 +3,7 @@
 //
 // A snapshot is captured between records and uploaded while they flow again. Unchanged content is
 // not uploaded twice, and a snapshot names only its own new files and those of the newest
-// checkpoint known to be complete. docs/formats-state.md describes the bytes.
+// checkpoint known to be complete. docs/formats.md describes the bytes.
 package state
 
 import (
