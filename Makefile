@@ -40,7 +40,7 @@ lint: ## Run golangci-lint, go vet and shellcheck
 	$(call tool,golangci-lint)
 	$(TOOLS)/golangci-lint run --allow-serial-runners $(PACKAGES)
 	$(GO) vet $(PACKAGES)
-	shellcheck --external-sources --source-path=SCRIPTDIR scripts/*.sh .ci/run
+	shellcheck --external-sources --source-path=SCRIPTDIR scripts/*.sh scripts/flink/*.sh .ci/run
 
 generate: ## Write api/ from the protobuf schema
 	$(call tool,buf)
