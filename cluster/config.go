@@ -20,6 +20,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/coordd/coordd/cluster/internal/peers"
+	"github.com/coordd/coordd/internal/crashpoint"
 	"github.com/coordd/coordd/transport"
 )
 
@@ -113,6 +114,11 @@ func (c *Config) complete() error {
 		if err := checkAddress(address); err != nil {
 			return fmt.Errorf("--join: %w", err)
 		}
+	}
+	if crashpoint.Steered() {
+		// A short log makes snapshots frequent, and a node that was away needs one.
+		c.SnapshotBytes = 256 << 10
+		c.beforeWrite = func() error { return crashpoint.Trouble(crashpoint.Log) }
 	}
 	if c.SnapshotBytes <= 0 {
 		c.SnapshotBytes = defaultSnapshotBytes

@@ -9,6 +9,8 @@ import (
 	"net/http"
 
 	"github.com/hashicorp/go-hclog"
+
+	"github.com/coordd/coordd/internal/crashpoint"
 )
 
 // ErrUntrusted is wrapped by the error of a dial whose other end could not prove
@@ -85,7 +87,7 @@ func (d *Dialer) dial(ctx context.Context, addr, protocol string) (net.Conn, err
 	if err != nil {
 		return nil, err
 	}
-	conn, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, "tcp", addr)
+	conn, err := (&net.Dialer{Timeout: dialTimeout, LocalAddr: crashpoint.Source()}).DialContext(ctx, "tcp", addr)
 	if err != nil {
 		return nil, err
 	}

@@ -33,7 +33,7 @@ func arm(setting string) map[string]*atomic.Int64 {
 
 // At marks a named point, and kills the process if this is the pass that was armed.
 func At(name string) {
-	if left := passesLeft[name]; left == nil || left.Add(-1) != 0 {
+	if left := passesLeft[name]; (left == nil || left.Add(-1) != 0) && !claim(name) {
 		return
 	}
 	fmt.Fprintln(os.Stderr, "crashpoint:", name)

@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 
 	"github.com/hashicorp/raft"
+
+	"github.com/coordd/coordd/internal/crashpoint"
 )
 
 // These names are those of Raft's file snapshot store.
@@ -92,10 +94,12 @@ func (k *sink) Cancel() error {
 }
 
 func (k *sink) Close() error {
+	crashpoint.At("before-snapshot")
 	if err := k.SnapshotSink.Close(); err != nil {
 		k.s.discard(k.ID())
 		return err
 	}
+	crashpoint.At("after-snapshot")
 	k.s.mu.Lock()
 	if k.meta.Index >= k.s.snapshot.Index {
 		k.s.snapshot = k.meta

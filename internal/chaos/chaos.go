@@ -1,0 +1,121 @@
+// Package chaos runs real nodes and workers under faults, and checks every promise afterwards.
+//
+// A run is a series of rounds on one cluster. In each, a pipe and a word count work through new
+// input while clients call the API and faults strike. Then the faults stop, and the jobs must finish,
+// pass the checks and be deleted. The seed picks the input and the faults; the machine decides the
+// timing, so a failure may need several runs to show again.
+//
+// It needs Linux, where any address of 127/8 can be dialled from, and no privilege.
+package chaos
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"time"
+)
+
+// patience bounds each wait for something that must happen once the faults have stopped. It is long
+// enough that only a cluster that is stuck exceeds it, and not one on a busy machine.
+const patience = 3 * time.Minute
+
+// Config describes a run.
+type Config struct {
+	// Coordd and Wordcount are programs built with the tag "crashpoints".
+	Coordd, Wordcount string
+	// Dir is an empty directory. After a failure it holds the logs, the history and all data.
+	Dir      string
+	Seed     uint64
+	Duration time.Duration
+	// Out gets a line for each round, and a summary.
+	Out io.Writer
+}
+
+// run is what outlasts a round.
+type run struct {
+	Config
+	// fail ends the run with the first broken promise.
+	fail   context.CancelCauseFunc
+	fleet  *fleet
+	deck   *deck
+	hashes *hashes
+	report *report
+	dice   *rand.Rand // only for the goroutine of Run
+}
+
+// Run returns nil if every check passed and the run was hard enough to mean something.
+func Run(ctx context.Context, cfg Config) error {
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	journal, err := os.Create(filepath.Join(cfg.Dir, "journal.log"))
+	if err != nil {
+		return err
+	}
+	defer journal.Close()
+	r := &run{Config: cfg, fail: fail, report: newReport(journal), dice: rand.New(rand.NewPCG(cfg.Seed, 0))}
+	r.deck = &deck{dice: r.fork()}
+	if r.fleet, err = startFleet(ctx, cfg, fail); err != nil {
+		return err
+	}
+	defer r.fleet.close()
+	r.hashes = &hashes{lines: tail{path: r.fleet.control("hashes")}}
+	defer r.report.summarize(cfg.Out)
+
+	for n := 1; ; n++ {
+		// A busy machine gets as long again to do enough.
+		elapsed, thin := time.Since(r.report.began), r.report.enough(cfg.Duration)
+		if n > 1 && elapsed >= cfg.Duration && (thin == nil || elapsed >= 2*cfg.Duration) {
+			return thin
+		}
+		if err := r.play(ctx, n, min(max(cfg.Duration-elapsed, shortestStorm), longestStorm)); err != nil {
+			fail(err)
+			return fmt.Errorf("round %d: %w", n, context.Cause(ctx))
+		}
+		r.report.progress(cfg.Out, n)
+	}
+}
+
+// fork returns dice for another goroutine.
+func (r *run) fork() *rand.Rand { return rand.New(rand.NewPCG(r.dice.Uint64(), 0)) }
+
+func pick[T any](dice *rand.Rand, from []T) T { return from[dice.IntN(len(from))] }
+
+func between(dice *rand.Rand, least, most time.Duration) time.Duration {
+	return least + time.Duration(dice.Int64N(int64(most-least)))
+}
+
+// sleep reports whether ctx outlasted d.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
+	return ctx.Err() == nil
+}
+
+// within polls done until it is true, and reports whether that was within the limit.
+func within(ctx context.Context, limit time.Duration, done func() bool) bool {
+	for deadline := time.Now().Add(limit); !done(); {
+		if time.Now().After(deadline) || !sleep(ctx, 50*time.Millisecond) {
+			return false
+		}
+	}
+	return true
+}
+
+// eventually repeats try until it succeeds, and returns its last error if patience runs out.
+func eventually(ctx context.Context, what string, try func(context.Context) error) (err error) {
+	succeeded := within(ctx, patience, func() bool {
+		ctx, cancel := context.WithTimeout(ctx, patience/6)
+		defer cancel()
+		err = try(ctx)
+		return err == nil
+	})
+	if !succeeded {
+		return fmt.Errorf("gave up waiting for %s: %w", what, err)
+	}
+	return nil
+}

@@ -1,0 +1,238 @@
+package chaos
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/coordd/coordd/api"
+	"github.com/coordd/coordd/api/apiconnect"
+	"github.com/coordd/coordd/internal/client"
+	"github.com/coordd/coordd/internal/harness"
+	"github.com/coordd/coordd/transport"
+)
+
+const (
+	voters       = 3
+	workerSeats  = 5
+	restartDelay = 300 * time.Millisecond
+)
+
+// seat is a place in the network, which one process after another may take.
+type seat struct {
+	ip, listen, advertise string
+}
+
+// proc is a node or a worker. The fleet starts it again whenever it ends.
+type proc struct {
+	*harness.Process
+	*seat
+	// job is a worker's, and api is a node's own port, which no cut affects.
+	job *job
+	api apiconnect.JobServiceClient
+
+	// Guarded by the fleet.
+	log       tail
+	downUntil time.Time
+	judged    bool // its latest exit has been looked at
+	leaving   bool // it is being removed from the cluster
+}
+
+// fleet is the processes, and the network between them.
+type fleet struct {
+	cfg       Config
+	processes *harness.Cluster
+	network   *network
+	dialer    *transport.Dialer
+	// client follows the leader, and no cut affects it.
+	client *client.Client
+	// There is one seat more than there are voters, for the next node to join.
+	nodeSeats, workerSeats []*seat
+	reshaping              sync.Mutex
+	stop                   context.CancelFunc
+	keeper                 sync.WaitGroup
+
+	mu     sync.Mutex
+	procs  []*proc
+	serial int
+}
+
+func startFleet(ctx context.Context, cfg Config, fail func(error)) (*fleet, error) {
+	f := &fleet{cfg: cfg, network: newNetwork(), processes: &harness.Cluster{Config: harness.Config{Binary: cfg.Coordd, Dir: cfg.Dir}}}
+	ctx, f.stop = context.WithCancel(ctx)
+	if err := f.form(ctx); err != nil {
+		f.close()
+		return nil, fmt.Errorf("form the cluster: %w", err)
+	}
+	f.keeper.Go(func() {
+		for sleep(ctx, 50*time.Millisecond) {
+			if err := f.revive(); err != nil {
+				fail(err)
+			}
+		}
+	})
+	return f, nil
+}
+
+func (f *fleet) form(ctx context.Context) (err error) {
+	for _, dir := range []string{f.control(""), filepath.Join(f.cfg.Dir, "logs")} {
+		if err := os.MkdirAll(dir, 0o755); err != nil {
+			return err
+		}
+	}
+	var addrs []string
+	for i := range voters + 1 + workerSeats {
+		s := &seat{ip: fmt.Sprintf("127.0.0.%d", 10+i)}
+		if s.listen, err = f.processes.FreeAddr(); err != nil {
+			return err
+		}
+		if s.advertise, err = f.network.front(s.ip, s.listen); err != nil {
+			return err
+		}
+		if i <= voters {
+			f.nodeSeats, addrs = append(f.nodeSeats, s), append(addrs, s.advertise)
+		} else {
+			f.workerSeats = append(f.workerSeats, s)
+		}
+	}
+	f.processes.Config.Env = []string{"COORDD_ADDR=" + strings.Join(addrs, ","), "COORDD_CHAOS_DIR=" + f.control("")}
+	if f.dialer, err = transport.NewDialer(""); err != nil {
+		return err
+	}
+	if f.client, err = client.New(client.Config{Addrs: addrs}); err != nil {
+		return err
+	}
+	if _, err := f.startNode(); err != nil {
+		return err
+	}
+	err = eventually(ctx, "the first node", func(ctx context.Context) error {
+		_, err := f.client.Cluster().Init(ctx, &api.ClusterInitRequest{Storage: f.storage()})
+		return err
+	})
+	for i := 1; i < voters && err == nil; i++ {
+		err = f.grow(ctx)
+	}
+	return err
+}
+
+func (f *fleet) close() {
+	f.stop()
+	f.keeper.Wait()
+	if f.client != nil {
+		f.client.Close()
+	}
+	if f.dialer != nil {
+		f.dialer.Close()
+	}
+	f.processes.Close()
+	f.network.close()
+}
+
+// control is a file in the directory through which the processes are steered.
+func (f *fleet) control(name string) string { return filepath.Join(f.cfg.Dir, "control", name) }
+
+func (f *fleet) storage() string { return filepath.Join(f.cfg.Dir, "storage") }
+
+func (f *fleet) spawn(p *proc, name string, argv ...string) (_ *proc, err error) {
+	env := []string{"env", "COORDD_CHAOS_IP=" + p.ip, "COORDD_WORKER_NAME=" + name, "COORDD_EDGE_LISTEN=" + p.listen, "COORDD_EDGE_ADVERTISE=" + p.advertise}
+	if p.Process, err = f.processes.Spawn(name, append(env, argv...)...); err != nil {
+		return nil, err
+	}
+	p.log.path = p.LogPath
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.procs = append(f.procs, p)
+	return p, nil
+}
+
+// retire ends a process for good, and takes a last look at its log.
+func (f *fleet) retire(p *proc) error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.procs = slices.DeleteFunc(f.procs, func(other *proc) bool { return other == p })
+	p.Kill()
+	return checkLog(&p.log)
+}
+
+// kill keeps a process down for a while, and reports whether it was running.
+func (f *fleet) kill(p *proc, down time.Duration) bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	running := p.Running()
+	if running {
+		p.Kill()
+		p.judged, p.downUntil = true, time.Now().Add(down)
+	}
+	return running
+}
+
+// revive starts what has ended, but not a worker that has left a finished job.
+func (f *fleet) revive() error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, p := range f.procs {
+		switch {
+		case p.Running():
+		case !p.judged:
+			p.judged, p.downUntil = true, time.Now().Add(restartDelay)
+			if last := p.Tail(4); !excused(p.ExitCode(), last, p.job != nil, p.leaving) {
+				return fmt.Errorf("%s exited by itself; its log ends with:\n%s", p.Name, last)
+			}
+		case time.Now().After(p.downUntil) && (p.job == nil || !p.job.finished.Load() || p.ExitCode() != 0):
+			p.judged = false
+			if err := p.Start(); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// injected matches the last words of a pipe that met a storage fault as it started or tidied up.
+var injected = regexp.MustCompile(`(?m)^coordd: .*(input/output error|no space left on device)`)
+
+// excused reports whether a process had a reason to exit with the code, which is -1 after a signal.
+func excused(code int, lastLines string, worker, leaving bool) bool {
+	return code <= 0 || code == 1 && (worker && injected.MatchString(lastLines) || leaving && strings.Contains(lastLines, "was removed"))
+}
+
+func (f *fleet) checkLogs() error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, p := range f.procs {
+		if err := checkLog(&p.log); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (f *fleet) where(match func(*proc) bool) []*proc {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return slices.DeleteFunc(slices.Clone(f.procs), func(p *proc) bool { return !match(p) })
+}
+
+func (f *fleet) all() []*proc     { return f.where(func(*proc) bool { return true }) }
+func (f *fleet) nodes() []*proc   { return f.where(func(p *proc) bool { return p.job == nil }) }
+func (f *fleet) workers() []*proc { return f.where(func(p *proc) bool { return p.job != nil }) }
+
+// leader returns the node that was last known to lead, or nil.
+func (f *fleet) leader(ctx context.Context) *proc {
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	if l, err := f.client.Leader(ctx); err == nil {
+		for _, p := range f.nodes() {
+			if p.Name == l.ID {
+				return p
+			}
+		}
+	}
+	return nil
+}

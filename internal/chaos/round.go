@@ -1,0 +1,214 @@
+package chaos
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+
+	"connectrpc.com/connect"
+
+	"github.com/coordd/coordd/api"
+)
+
+const shortestStorm, longestStorm = 10 * time.Second, time.Minute
+
+// round is the life of two jobs.
+type round struct {
+	*run
+	dir   string
+	pipe  *job
+	count wordcount
+	jobs  []*job
+}
+
+// play leaves nothing behind if it succeeds.
+func (r *run) play(ctx context.Context, n int, storm time.Duration) (err error) {
+	rd := &round{run: r, dir: filepath.Join(r.Dir, fmt.Sprint("round", n))}
+	if rd.pipe, err = newPipe(r.Coordd, rd.dir, fmt.Sprint("pipe", n)); err != nil {
+		return err
+	}
+	if rd.count, err = newWordcount(r.Wordcount, rd.dir, fmt.Sprint("count", n), r.fork()); err != nil {
+		return err
+	}
+	rd.jobs = []*job{rd.pipe, rd.count.job}
+	r.report.note("round %d", n)
+	if err = rd.work(ctx, storm); err == nil {
+		r.report.note("checking")
+		err = rd.check(ctx)
+	}
+	if err != nil || ctx.Err() != nil {
+		for _, j := range rd.jobs {
+			err = errors.Join(err, os.WriteFile(filepath.Join(j.dir, "history.log"), j.history.text(), 0o644))
+		}
+		// A panic explains whatever else went wrong.
+		return errors.Join(r.fleet.checkLogs(), err, ctx.Err())
+	}
+	for _, j := range rd.jobs {
+		logs, _ := filepath.Glob(filepath.Join(r.Dir, "logs", j.name+"-*"))
+		for _, log := range logs {
+			err = errors.Join(err, os.Remove(log))
+		}
+	}
+	return errors.Join(err, os.RemoveAll(rd.dir))
+}
+
+func (r *round) finished() bool {
+	return !slices.ContainsFunc(r.jobs, func(j *job) bool { return !j.finished.Load() })
+}
+
+func (r *round) caller(j *job, id int) *caller {
+	return &caller{round: r, job: j, id: id, dice: r.fork()}
+}
+
+// work takes the jobs through the storm to their end.
+func (r *round) work(ctx context.Context, storm time.Duration) error {
+	seats := r.fleet.workerSeats
+	for _, j := range r.jobs {
+		for i := range j.workers {
+			if _, err := r.fleet.spawn(&proc{seat: seats[0], job: j}, fmt.Sprintf("%s-w%d", j.name, i+1), j.command...); err != nil {
+				return err
+			}
+			seats = seats[1:]
+		}
+	}
+	var clients sync.WaitGroup
+	traffic, stop := context.WithCancel(ctx)
+	for _, j := range r.jobs {
+		for id, h := range habits {
+			c := r.caller(j, id)
+			clients.Go(func() { c.keep(traffic, h) })
+		}
+	}
+	clients.Go(func() {
+		for sleep(traffic, 100*time.Millisecond) {
+			if err := r.pipe.consume(); err != nil {
+				r.fail(err)
+			}
+		}
+	})
+	r.storm(ctx, storm)
+	stop()
+	clients.Wait()
+
+	r.report.note("calm")
+	if err := eventually(ctx, "a healthy cluster", r.fleet.healthy); err != nil {
+		return err
+	}
+	for _, j := range r.jobs {
+		if !j.finished.Load() {
+			r.caller(j, len(habits)).rescaleTo(ctx, rescaled{0, mostParallelism})
+		}
+	}
+	for _, j := range r.jobs {
+		if err := eventually(ctx, "job "+j.name+" to finish", r.caller(j, len(habits)+1).atEnd); err != nil {
+			return err
+		}
+	}
+	for _, p := range r.fleet.workers() {
+		if !within(ctx, patience, func() bool { return p.ExitCode() == 0 }) {
+			return fmt.Errorf("%s does not exit although its job has finished", p.Name)
+		}
+		if err := r.fleet.retire(p); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// atEnd returns nil if the job has finished and no operation is under way. It undoes a stop that a client left.
+func (c *caller) atEnd(ctx context.Context) error {
+	status, err := c.read(ctx)
+	switch {
+	case err != nil:
+		return err
+	case status.Summary.State == api.JobState_JOB_STATE_FINISHED && len(status.Operations) == 0:
+		return nil
+	case status.Summary.State == api.JobState_JOB_STATE_STOPPED:
+		err = c.resume(ctx)
+	}
+	sleep(ctx, 200*time.Millisecond)
+	status.History, status.Spec = nil, nil
+	return errors.Join(err, fmt.Errorf("its status is %v", status))
+}
+
+func (r *round) check(ctx context.Context) error {
+	for _, j := range r.jobs {
+		if err := j.checkOutput(); err != nil {
+			return fmt.Errorf("the output of job %s is wrong: %w", j.name, err)
+		}
+		if err := checkSavepoints(ctx, j.savepoints(), j.promised); err != nil {
+			return err
+		}
+		for _, incremental := range j.completed {
+			if r.report.add(checkpoints, 1); incremental {
+				r.report.add(incrementals, 1)
+			}
+		}
+	}
+	for _, check := range []func(context.Context) error{r.audit, r.restoreSavepoint, r.deleteSavepoints, r.deleteJobs, r.audit} {
+		if err := check(ctx); err != nil {
+			return err
+		}
+	}
+	if err := eventually(ctx, "the files of deleted jobs to go", func(context.Context) error { return checkEmpty(r.fleet.storage()) }); err != nil {
+		return err
+	}
+	for _, j := range r.jobs {
+		if err := j.history.check(filepath.Join(j.dir, "history.html")); err != nil {
+			return err
+		}
+	}
+	compared, err := r.hashes.check()
+	r.report.add(comparisons, compared)
+	return errors.Join(err, r.fleet.checkLogs())
+}
+
+func (r *round) audit(ctx context.Context) error {
+	var found *api.AuditStorageResponse
+	err := eventually(ctx, "an audit", func(ctx context.Context) (err error) {
+		found, err = r.fleet.client.Jobs().AuditStorage(ctx, &api.AuditStorageRequest{Sweep: true})
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	return checkAudit(found)
+}
+
+func (r *round) deleteJob(ctx context.Context, name string) error {
+	return eventually(ctx, "the deletion of job "+name, func(ctx context.Context) error {
+		_, err := r.fleet.client.Jobs().DeleteJob(ctx, &api.DeleteJobRequest{Job: name, RequestId: "delete-" + name})
+		return err
+	})
+}
+
+func (r *round) deleteJobs(ctx context.Context) error {
+	for _, j := range r.jobs {
+		c, began := r.caller(j, len(habits)+1), time.Now()
+		if err := r.deleteJob(ctx, j.name); err != nil {
+			return err
+		}
+		j.history.record(c.id, began, false, deleted{})
+		within(ctx, patience, func() bool {
+			_, err := c.read(ctx)
+			return err == nil || connect.CodeOf(err) == connect.CodeNotFound
+		})
+	}
+	return nil
+}
+
+// finish runs a program to its end.
+func (r *round) finish(ctx context.Context, name string, argv ...string) error {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	p, err := r.fleet.processes.Spawn(name, argv...)
+	if err != nil {
+		return err
+	}
+	return errors.Join(p.Wait(ctx), checkLog(&tail{path: p.LogPath}))
+}

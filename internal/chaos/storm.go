@@ -1,0 +1,87 @@
+package chaos
+
+import (
+	"context"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"time"
+)
+
+// deck deals every fault once before it deals any again, so that a short run meets them all.
+type deck struct {
+	dice  *rand.Rand
+	cards []fault
+}
+
+// deal follows each pass with the faults that have yet to hit anything.
+func (d *deck) deal(missed []string) fault {
+	if len(d.cards) == 0 {
+		d.cards = slices.Clone(faults)
+		d.dice.Shuffle(len(d.cards), func(i, j int) { d.cards[i], d.cards[j] = d.cards[j], d.cards[i] })
+		if len(missed) < len(faults) {
+			again := slices.DeleteFunc(slices.Clone(d.cards), func(f fault) bool { return !slices.Contains(missed, f.name) })
+			d.cards = append(again, d.cards...)
+		}
+	}
+	next := d.cards[0]
+	d.cards = d.cards[1:]
+	return next
+}
+
+// storm inflicts bursts of one to three overlapping faults, until the jobs have finished or the time
+// is up. It returns when every fault is over.
+func (r *round) storm(ctx context.Context, limit time.Duration) {
+	dice := r.fork()
+	for began := time.Now(); time.Since(began) < limit && !r.finished() && ctx.Err() == nil; {
+		var burst sync.WaitGroup
+		for range 1 + dice.IntN(3) {
+			f := r.deck.deal(r.report.missed())
+			s := &strike{run: r.run, ctx: ctx, dice: rand.New(rand.NewPCG(dice.Uint64(), 0))}
+			burst.Go(func() { s.land(f) })
+			sleep(ctx, between(dice, 0, 400*time.Millisecond))
+		}
+		burst.Wait()
+		// Most bursts meet jobs that have recovered, and the others meet a recovery.
+		if dice.IntN(4) > 0 {
+			r.awaitProgress(ctx, 4*time.Second)
+		}
+	}
+}
+
+func (s *strike) land(f fault) {
+	s.lasts = between(s.dice, 50*time.Millisecond, 1800*time.Millisecond)
+	if s.dice.IntN(10) == 0 {
+		// Longer than a leader and a worker wait for each other.
+		s.lasts += 5 * time.Second
+	}
+	if s.victims = f.victims(s); len(s.victims) == 0 {
+		return
+	}
+	var names []string
+	for _, p := range s.victims {
+		names = append(names, p.Name)
+	}
+	s.report.note("begin %s: %v", f.name, names)
+	hit := f.inflict(s)
+	s.report.note("end   %s: hit=%t", f.name, hit)
+	if hit {
+		s.report.add(f.name, 1)
+	}
+}
+
+// awaitProgress waits until clients have seen a new checkpoint of each job that still runs.
+func (r *round) awaitProgress(ctx context.Context, limit time.Duration) {
+	var before []uint64
+	for _, j := range r.jobs {
+		before = append(before, j.checkpoint.Load())
+	}
+	within(ctx, limit, func() bool {
+		for i, j := range r.jobs {
+			if !j.finished.Load() && j.checkpoint.Load() <= before[i] {
+				return false
+			}
+		}
+		return true
+	})
+}
