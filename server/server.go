@@ -18,6 +18,7 @@ import (
 
 	"github.com/coordd/coordd/cluster"
 	"github.com/coordd/coordd/fsm"
+	"github.com/coordd/coordd/internal/dashboard"
 	"github.com/coordd/coordd/internal/leader"
 	"github.com/coordd/coordd/internal/metrics"
 	"github.com/coordd/coordd/internal/rpc"
@@ -114,6 +115,7 @@ func (s *Server) open(cfg *Config) (_ http.Handler, err error) {
 		Cluster: s.clusterService(), Peers: s.node.PeerHandler(), Jobs: jobs, Workers: jobs,
 		Leader: s.leaders.current, Ready: s.node.Ready, Dialer: s.port.Dialer(),
 		Metrics:   counts.Handler(metrics.Sources{Stats: s.node.Stats, Ready: s.node.Ready, Expiry: s.port.Expiry, Jobs: jobs.ListJobs}),
+		Dashboard: dashboard.Handler(),
 		Names:     []string{hostOf(s.addr), hostOf(cfg.Listen)},
 		OnRefusal: func(reason rpc.Refusal) { counts.Refused(string(reason)) },
 	}), nil

@@ -29,6 +29,7 @@ func newRoot() *cobra.Command {
 		newSavepoint(),
 		newStorage(),
 		newServe(),
+		newDashboard(),
 		newTLS(),
 		newPipe(),
 		newVersion(),
