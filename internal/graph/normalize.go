@@ -43,17 +43,25 @@ func Normalize(declared *api.JobSpec) (*api.JobSpec, error) {
 	if declared == nil {
 		return nil, errors.New("the job has no spec")
 	}
-	if size := proto.Size(declared); size > maxSpecSize {
-		return nil, fmt.Errorf("the job's spec has %d bytes; the limit is %d", size, maxSpecSize)
-	}
-	if err := CheckName("job", declared.Name); err != nil {
+	if err := cmp.Or(checkSize(declared), CheckName("job", declared.Name)); err != nil {
 		return nil, err
 	}
 	spec := proto.CloneOf(declared)
 	if err := cmp.Or(normalizeOperators(spec), normalizeSettings(spec), normalizeProperties(spec)); err != nil {
 		return nil, fmt.Errorf("job %q: %w", spec.Name, err)
 	}
+	// Again with the defaults, because a node normalizes the copy when it loads a snapshot.
+	if err := checkSize(spec); err != nil {
+		return nil, err
+	}
 	return spec, nil
+}
+
+func checkSize(spec *api.JobSpec) error {
+	if size := proto.Size(spec); size > maxSpecSize {
+		return fmt.Errorf("the job's spec has %d bytes; the limit is %d", size, maxSpecSize)
+	}
+	return nil
 }
 
 func normalizeOperators(spec *api.JobSpec) error {
