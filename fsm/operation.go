@@ -74,6 +74,10 @@ func (c *change) resume(from uint64) error {
 		if at < 0 {
 			return fault.New(fault.NotFound, "job %q retains no checkpoint %d; it retains %s", name, from, record.RetainedIDs(c.JobRecord))
 		}
+		// An upgrade since then was checked only against the checkpoint that was the latest.
+		if err := graph.Match(c.Spec, c.Retained[at].Operators, nil, true); err != nil {
+			return fault.New(fault.Conflict, "revision %d of job %q cannot go on from checkpoint %d: %w", c.Spec.Revision, name, from, err)
+		}
 		for _, newer := range c.Retained[at+1:] {
 			c.garbage = append(c.garbage, c.files.Unregister(newer)...)
 		}
