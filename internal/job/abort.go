@@ -67,7 +67,7 @@ func (j *Job) abort(p *pending, why abort) {
 	ending := p.kind != api.CheckpointKind_CHECKPOINT_KIND_REGULAR
 	switch {
 	case ending && why.harmless:
-		j.restoreAll("ending", "the last checkpoint was aborted: "+why.cause)
+		j.retryAll("ending", "the last checkpoint was aborted: "+why.cause)
 	case ending:
 		j.failGlobally("ending", "the last checkpoint was aborted: "+why.cause)
 	case r.failedInARow > r.spec.Checkpoints.GetTolerableFailures():

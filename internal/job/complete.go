@@ -81,5 +81,5 @@ func (j *Job) rejected(p *pending, err error) {
 		j.abort(p, abort{reason: "files", cause: err.Error(), unknownFiles: unknown.Keys})
 		return
 	}
-	j.restoreAll("rejected", "the log rejected checkpoint "+p.name()+": "+err.Error())
+	j.retryAll("rejected", "the log rejected checkpoint "+p.name()+": "+err.Error())
 }

@@ -104,6 +104,7 @@ func TestAStopPastItsDeadlineFailsAndTheJobRunsOn(t *testing.T) {
 	if reply := effectsOf[Reply](r)[0]; reply.Err == nil || !strings.Contains(reply.Err.Error(), "deadline") {
 		t.Fatal(reply)
 	}
+	r.pass(firstRestartDelay)
 	r.runAll()
 	r.wantState(api.JobState_JOB_STATE_RUNNING)
 }

@@ -30,13 +30,22 @@ func (j *Job) restoreAll(reason, cause string) {
 	j.recovery.cause = summarize(cause)
 }
 
-// failGlobally is restoreAll for a failure that counts toward the job's limit and backs off.
-func (j *Job) failGlobally(reason, cause string) {
+// retryAll is restoreAll for a cause that the next epoch may meet again, so it backs off. A region's
+// own back-off does not outlive the epoch.
+func (j *Job) retryAll(reason, cause string) {
 	if j.run == nil {
 		return
 	}
 	j.restoreAll(reason, cause)
 	j.recovery.notBefore = j.recovery.backoff.next(j.now, firstRestartDelay)
+}
+
+// failGlobally is retryAll for a failure that counts toward the job's limit.
+func (j *Job) failGlobally(reason, cause string) {
+	if j.run == nil {
+		return
+	}
+	j.retryAll(reason, cause)
 	j.count(cause)
 }
 
