@@ -32,7 +32,7 @@ func (j *Job) hearWorker(w *worker, message *api.WorkerMessage) error {
 		j.committed(w, body.Committed)
 		return nil
 	case *api.WorkerMessage_Leaving_:
-		w.leaving, j.workers.changed = true, true
+		j.leave(w)
 		return nil
 	}
 	if j.run != nil && message.Attempt.GetEpoch() == j.run.epoch {

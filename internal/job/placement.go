@@ -49,16 +49,33 @@ func (j *Job) misplaced() []*attempt {
 	return slices.DeleteFunc(live(j.run.tasks), func(a *attempt) bool { return a.worker == j.workers.homes[a.task.key] })
 }
 
+// leave has the worker's tasks planned elsewhere. The first worker to leave starts the wait for a
+// checkpoint anew: the time of an earlier move may have run out long ago.
+func (j *Job) leave(w *worker) {
+	if w.attempts > 0 && !j.anyLeaving() {
+		j.run.move = nil
+	}
+	w.leaving, j.workers.changed = true, true
+}
+
+func (j *Job) anyLeaving() bool {
+	return slices.ContainsFunc(j.workers.all, func(w *worker) bool { return w.leaving && w.attempts > 0 })
+}
+
 // handOver moves tasks right after a checkpoint, when little work is repeated. Without a checkpoint
-// it moves only those of leaving workers, and only when it has waited long enough.
+// it moves them only for a leaving worker, when none can come or it has waited long enough.
 func (j *Job) handOver() {
 	if !j.active() || j.run.move == nil || j.run.ending() != nil {
 		return
 	}
 	r := j.run
 	saved := j.record.LastCompleted >= r.move.from
-	leaving := slices.ContainsFunc(j.workers.all, func(w *worker) bool { return w.leaving && w.attempts > 0 })
-	if !saved && (!leaving || !j.due(r.move.deadline)) {
+	hopeless := len(r.down) > 0 && j.anyWorker() == nil
+	if !saved && (!j.anyLeaving() || !hopeless && !j.due(r.move.deadline)) {
+		// An aborted checkpoint is taken again, unless its failure would cause a global restore.
+		if r.lastEnded >= r.wanted && r.failedInARow < r.spec.Checkpoints.GetTolerableFailures() {
+			r.wanted = r.nextID
+		}
 		return
 	}
 	r.move = nil
