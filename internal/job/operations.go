@@ -73,10 +73,21 @@ func (j *Job) driveOperations() {
 			w.done, w.failure = true, "it passed its deadline "+j.obstacle(op)
 			j.giveUpStop(op)
 		case op.Pinned != nil && !w.exporting:
-			w.exporting = true
-			j.emit(Export{URL: string(op.Url), Savepoint: op.Pinned})
+			j.export(op, w)
 		}
 	}
+}
+
+// export refuses a savepoint that no job could start from: one command must hold all that is imported.
+func (j *Job) export(op *api.Operation, w *work) {
+	saved := op.Pinned
+	if checkSize(&api.Command_Complete{Checkpoint: saved.Checkpoint, Imported: saved.Outbox}) != nil {
+		j.exported(Exported{Operation: op.Id, Err: fmt.Errorf("with the %d commits that are not yet made it would take over %d bytes, too many to start a job from; try again when they are made",
+			len(saved.Outbox), maxCompletionSize)})
+		return
+	}
+	w.exporting = true
+	j.emit(Export{URL: string(op.Url), Savepoint: saved})
 }
 
 // giveUpStop aborts the checkpoint of a stop that has failed, so that the job does not stop later.
