@@ -1175,9 +1175,11 @@ func (x *WorkerMessage_Idle) GetEvents() uint64 {
 
 // Committed answers a commit. After an error the leader sends it again.
 type WorkerMessage_Committed struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Token         *CommitToken           `protobuf:"bytes,1,opt,name=token,proto3" json:"token,omitempty"`
-	Error         []byte                 `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Token *CommitToken           `protobuf:"bytes,1,opt,name=token,proto3" json:"token,omitempty"`
+	Error []byte                 `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
+	// With an error: another try cannot help. The job fails, and keeps the commit for its resume.
+	Fatal         bool `protobuf:"varint,3,opt,name=fatal,proto3" json:"fatal,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1224,6 +1226,13 @@ func (x *WorkerMessage_Committed) GetError() []byte {
 		return x.Error
 	}
 	return nil
+}
+
+func (x *WorkerMessage_Committed) GetFatal() bool {
+	if x != nil {
+		return x.Fatal
+	}
+	return false
 }
 
 // Leaving asks the leader to move the worker's tasks after a checkpoint, then release it.
@@ -2073,7 +2082,7 @@ const file_coordd_v1_worker_proto_rawDesc = "" +
 	"\x05index\x18\x02 \x01(\rR\x05index\"9\n" +
 	"\tAttemptID\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12\x16\n" +
-	"\x06number\x18\x02 \x01(\x04R\x06number\"\x8b\r\n" +
+	"\x06number\x18\x02 \x01(\x04R\x06number\"\xa1\r\n" +
 	"\rWorkerMessage\x12.\n" +
 	"\aattempt\x18\x01 \x01(\v2\x14.coordd.v1.AttemptIDR\aattempt\x126\n" +
 	"\x05hello\x18\x02 \x01(\v2\x1e.coordd.v1.WorkerMessage.HelloH\x00R\x05hello\x12<\n" +
@@ -2127,10 +2136,11 @@ const file_coordd_v1_worker_proto_rawDesc = "" +
 	"\boperator\x18\x01 \x01(\tR\boperator\x12\x18\n" +
 	"\apayload\x18\x02 \x01(\fR\apayload\x1a\x1e\n" +
 	"\x04Idle\x12\x16\n" +
-	"\x06events\x18\x01 \x01(\x04R\x06events\x1aO\n" +
+	"\x06events\x18\x01 \x01(\x04R\x06events\x1ae\n" +
 	"\tCommitted\x12,\n" +
 	"\x05token\x18\x01 \x01(\v2\x16.coordd.v1.CommitTokenR\x05token\x12\x14\n" +
-	"\x05error\x18\x02 \x01(\fR\x05error\x1a\t\n" +
+	"\x05error\x18\x02 \x01(\fR\x05error\x12\x14\n" +
+	"\x05fatal\x18\x03 \x01(\bR\x05fatal\x1a\t\n" +
 	"\aLeavingB\x06\n" +
 	"\x04body\"\xa6\x11\n" +
 	"\rLeaderMessage\x12<\n" +

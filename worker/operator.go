@@ -22,7 +22,7 @@ type Operator[I, O any] struct {
 
 	// Commit publishes what all subtasks prepared for one checkpoint, once that is complete. It
 	// runs on any of the job's workers, apart from any attempt, in the order of the checkpoints,
-	// and is tried again until it succeeds.
+	// and is tried again until it succeeds or returns a [Fatal] error.
 	//
 	// It may be repeated, even beside itself or after later commits, as when a paused worker
 	// wakes up. So it must be atomic on the token: see [Commit].

@@ -67,6 +67,6 @@ type Snapshot struct {
 func (s *Snapshot) Prepare(work func(context.Context) ([]byte, error)) { s.capture.Prepare(work) }
 
 // Fatal marks an error that a restart cannot mend. Returned from Open, Read, Discover, Prepare's
-// work or a handler's callback, it fails the job, which keeps its checkpoints until someone resumes
-// it. Fatal(nil) is nil.
+// work, Commit or a handler's callback, it fails the job, which keeps its checkpoints and the commits
+// not yet made until someone resumes it. Fatal(nil) is nil.
 func Fatal(err error) error { return task.Fatal(err) }

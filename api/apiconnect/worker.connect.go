@@ -45,7 +45,8 @@ type WorkerServiceClient interface {
 	// FailedPrecondition (its spec or savepoint does not fit the job), NotFound (its cluster or job is
 	// gone), PermissionDenied and Unauthenticated.
 	//
-	// Each side sends a frame, empty if need be, at the pace that the welcome sets.
+	// Each side sends a frame, empty if need be, at the pace that the welcome sets. Empty frames may
+	// come before the welcome, while the leader checks a savepoint.
 	Attach(context.Context) (*connect.BidiStreamForClientSimple[api.WorkerFrame, api.LeaderFrame], error)
 }
 
@@ -87,7 +88,8 @@ type WorkerServiceHandler interface {
 	// FailedPrecondition (its spec or savepoint does not fit the job), NotFound (its cluster or job is
 	// gone), PermissionDenied and Unauthenticated.
 	//
-	// Each side sends a frame, empty if need be, at the pace that the welcome sets.
+	// Each side sends a frame, empty if need be, at the pace that the welcome sets. Empty frames may
+	// come before the welcome, while the leader checks a savepoint.
 	Attach(context.Context, *connect.BidiStream[api.WorkerFrame, api.LeaderFrame]) error
 }
 

@@ -29,13 +29,16 @@ func Fatal(err error) error {
 	return fatalError{err}
 }
 
+// IsFatal reports whether Fatal marked the error.
+func IsFatal(err error) bool { return errors.As(err, new(fatalError)) }
+
 type edgeError struct{ error }
 
 func (e edgeError) Unwrap() error { return e.error }
 
 func kindOf(err error) api.WorkerMessage_Failed_Kind {
 	switch {
-	case errors.As(err, new(fatalError)):
+	case IsFatal(err):
 		return api.WorkerMessage_Failed_KIND_FATAL
 	case errors.As(err, new(edgeError)):
 		return api.WorkerMessage_Failed_KIND_EDGE

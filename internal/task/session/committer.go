@@ -42,8 +42,8 @@ func (c *committer) start(ctx context.Context, commit *api.Commit, send func(*ap
 				return
 			}
 			if err != nil {
-				answer.Error = task.Cause(err)
-				c.log.Warn("a commit failed; it will be tried again", "operator", commit.Operator, "checkpoint", commit.Checkpoint, "error", err)
+				answer.Error, answer.Fatal = task.Cause(err), task.IsFatal(err)
+				c.log.Warn("a commit failed", "operator", commit.Operator, "checkpoint", commit.Checkpoint, "fatal", answer.Fatal, "error", err)
 			}
 			send(&api.WorkerMessage{Body: &api.WorkerMessage_Committed_{Committed: answer}})
 		}()

@@ -1,0 +1,53 @@
+package session_test
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/coordd/coordd/api"
+	"github.com/coordd/coordd/worker"
+)
+
+func TestAFatalCommitFailsTheJobAndIsMadeAfterAResume(t *testing.T) {
+	c := newCluster(t)
+	var mended, published atomic.Bool
+	declare := func() *worker.Job {
+		job := worker.NewJob(worker.JobSpec{Name: "tally"})
+		none := worker.AddSource(job, "read", worker.Source[int]{
+			Discover: func(context.Context) ([]worker.Split, error) { return nil, nil },
+			Read:     func(context.Context, *worker.Reader[int]) error { return nil },
+		})
+		worker.Add(none, "write", worker.Sink[int]{
+			Open: func(context.Context, *worker.Task, *worker.Output[struct{}]) (worker.Handler[int], error) {
+				return worker.Handler[int]{
+					Process: func(context.Context, int) error { return nil },
+					Snapshot: func(_ context.Context, s *worker.Snapshot) error {
+						s.Prepare(func(context.Context) ([]byte, error) { return []byte("part"), nil })
+						return nil
+					},
+				}, nil
+			},
+			Commit: func(context.Context, *worker.Commit) error {
+				if !mended.Load() {
+					return worker.Fatal(errors.New("the table is gone"))
+				}
+				published.Store(true)
+				return nil
+			},
+		})
+		return job
+	}
+	_, failing := c.run(declare())
+	if err := failing(); !errors.Is(err, worker.ErrFailed) || !strings.Contains(err.Error(), "the table is gone") {
+		t.Fatalf("the worker returned %v", err)
+	}
+	mended.Store(true)
+	c.operate(&api.OperateRequest{Kind: api.OperationKind_OPERATION_KIND_RESUME})
+	_, next := c.run(declare())
+	if err := next(); err != nil || !published.Load() {
+		t.Fatalf("after the resume the worker returned %v, and published is %t", err, published.Load())
+	}
+}
