@@ -41,25 +41,31 @@ func (s *Service) Attach(ctx context.Context, wire *workerStream) error {
 	if len(first.Messages) == 0 || first.Messages[0].GetHello() == nil {
 		return coded(fault.New(fault.Invalid, "a worker's first message must be a hello"))
 	}
-	hello := first.Messages[0].GetHello()
+
+	// Apart from the sender, so that heartbeats go out while a savepoint is checked, and a worker
+	// whose stream is blocked is still replaced.
+	heard := make(chan struct{})
+	go func() {
+		defer close(heard)
+		out.end(s.admit(out, first.Messages, frames))
+	}()
+	err := out.pump(wire.Send)
+	<-heard
+	return coded(err)
+}
+
+// admit joins a worker to the job that its hello names, and listens to it until its stream ends.
+func (s *Service) admit(out *stream, first []*api.WorkerMessage, frames <-chan *api.WorkerFrame) error {
+	hello := first[0].GetHello()
 	r, err := serve(out.ctx, s, func(ctx context.Context, t *term) (*runner, error) { return t.jobFor(ctx, hello) })
 	if err != nil {
 		return err
 	}
 	id, err := r.attach(out, hello)
-	if err != nil {
-		return coded(err)
+	if err == nil {
+		r.listen(id, out, first[1:], frames)
 	}
-
-	// Apart from the sender, so that a worker whose stream is blocked is still replaced.
-	heard := make(chan struct{})
-	go func() {
-		defer close(heard)
-		r.listen(id, out, first.Messages[1:], frames)
-	}()
-	err = out.pump(wire.Send)
-	<-heard
-	return coded(err)
+	return err
 }
 
 func receive(wire *workerStream, out *stream, frames chan<- *api.WorkerFrame) {

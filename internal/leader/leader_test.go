@@ -157,13 +157,22 @@ func TestABadHelloIsRefusedAndCreatesNoJob(t *testing.T) {
 		"belongs to clust": {hello(func(h *h) { h.ClusterId = "other" }), connect.CodeNotFound},
 		"has been deleted": {hello(func(h *h) { h.JobId = 7 }), connect.CodeNotFound},
 	} {
-		if _, err := c.attach(bad.first).Receive(); connect.CodeOf(err) != bad.code || !strings.Contains(err.Error(), want) {
+		if err := refusal(c.attach(bad.first)); connect.CodeOf(err) != bad.code || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %v with %q", err, bad.code, want)
 		}
 	}
 	jobs, err := c.Jobs().ListJobs(c.ctx, &api.ListJobsRequest{})
 	if err != nil || len(jobs.Jobs) > 0 {
 		t.Fatal(jobs, err)
+	}
+}
+
+// refusal skips heartbeats, and returns the error that ends a stream, or nil at its first message.
+func refusal(stream *connect.BidiStreamForClientSimple[api.WorkerFrame, api.LeaderFrame]) error {
+	for {
+		if frame, err := stream.Receive(); err != nil || len(frame.Messages) > 0 {
+			return err
+		}
 	}
 }
 

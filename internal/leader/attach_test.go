@@ -1,0 +1,41 @@
+package leader_test
+
+import (
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"connectrpc.com/connect"
+
+	"github.com/coordd/coordd/api"
+	"github.com/coordd/coordd/internal/storage/s3test"
+)
+
+func TestAWorkerHearsHeartbeatsWhileItsSavepointIsRead(t *testing.T) {
+	var slow atomic.Bool
+	stalled := make(chan struct{})
+	bucket := s3test.Fake(t, func(next http.Handler) http.Handler {
+		return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+			if slow.Load() {
+				<-stalled
+			}
+			next.ServeHTTP(w, req)
+		})
+	})
+	slow.Store(true)
+	answer := sync.OnceFunc(func() { close(stalled) })
+	defer answer()
+
+	c := startCluster(t, 1, nil)
+	stream := c.attach(hello(func(h *api.WorkerMessage_Hello) { h.FromSavepoint = []byte(bucket) }))
+	c.must(stream.Send(&api.WorkerFrame{})) // A heartbeat that waits to be read keeps the stream alive.
+	frame, err := stream.Receive()
+	if err != nil || len(frame.Messages) > 0 {
+		t.Fatalf("got %v and %v, want an empty frame", frame, err)
+	}
+	answer()
+	if err := refusal(stream); connect.CodeOf(err) != connect.CodeFailedPrecondition {
+		t.Fatalf("an empty bucket as the savepoint gave %v", err)
+	}
+}
