@@ -55,7 +55,7 @@ type JobSpec struct {
 // unless it has a higher revision and the property is not fixed.
 type Property struct {
 	Name, Value string
-	// Fixed keeps the value for the job's life.
+	// Fixed keeps the value for the job's life, and for any job that starts from its savepoints.
 	Fixed bool
 }
 
