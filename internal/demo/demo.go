@@ -27,7 +27,7 @@ const (
 
 	// The first workers are held to a rate at which the job would take this long, so that every
 	// kill meets work in progress. Those that replace them run at full speed.
-	throttledSeconds = 20
+	throttledSeconds = 45
 
 	// patience bounds each step that should take a moment.
 	patience = time.Minute
