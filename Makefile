@@ -3,6 +3,8 @@
 GO       ?= go
 PACKAGES ?= ./...
 TOOLS    := bin/tools
+# These have dependencies that the main module does without.
+MODULES  := examples/postgres internal/dashboard/uitest
 
 # Tools are built at these versions into $(TOOLS), and stay out of go.mod.
 golangci-lint         := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
@@ -19,7 +21,7 @@ RACE ?= $(shell $(GO) list -race runtime/race >/dev/null 2>&1 && echo -race)
 
 LDFLAGS := $(if $(VERSION),-X github.com/coordd/coordd/internal/version.Version=$(VERSION))
 
-.PHONY: bench build install dist check-packages test lint generate demo failover rolling-restart partition sim chaos test-s3 help
+.PHONY: bench build install dist check-packages test linter lint generate demo failover rolling-restart partition sim chaos test-s3 test-ui test-python test-postgres help
 
 build: ## Write bin/coordd
 	$(GO) build -ldflags '$(LDFLAGS)' -o bin/coordd ./cmd/coordd
@@ -36,10 +38,14 @@ check-packages: ## Run the last commit from an archive, from a clone and from an
 test: ## Run the tests, with the race detector where there is one
 	AWS_EC2_METADATA_DISABLED=true $(GO) test $(RACE) -timeout 15m $(PACKAGES)
 
-lint: ## Run golangci-lint, go vet and shellcheck
+linter:
 	$(call tool,golangci-lint)
+
+lint: linter ## Run golangci-lint, go vet and shellcheck
 	$(TOOLS)/golangci-lint run --allow-serial-runners $(PACKAGES)
 	$(GO) vet $(PACKAGES)
+	$(TOOLS)/golangci-lint run --allow-serial-runners --build-tags python ./examples/python
+	for module in $(MODULES); do (cd $$module && "$(CURDIR)/$(TOOLS)/golangci-lint" run --allow-serial-runners) || exit; done
 	shellcheck --external-sources --source-path=SCRIPTDIR scripts/*.sh scripts/flink/*.sh .ci/run
 
 generate: ## Write api/ from the protobuf schema
@@ -73,6 +79,15 @@ test-s3: build ## Run the storage tests and a failover against SeaweedFS
 bench: build ## Measure against a bare Raft commit and etcd, on an idle machine (ETCD=path ROUNDS=n ONLY=names)
 	$(GO) build -o bin/bench ./internal/bench
 	bin/bench -etcd $(or $(ETCD),etcd) -rounds $(or $(ROUNDS),20) $(ONLY)
+
+test-ui: ## Drive the dashboard in headless Chromium
+	$(GO) -C internal/dashboard/uitest test -count=1 -timeout 10m .
+
+test-python: ## Run the Python worker, and the calls in docs/protocol.md
+	scripts/test-python.sh
+
+test-postgres: ## Run the PostgreSQL sink against a real server
+	scripts/test-postgres.sh
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-16s %s\n", $$1, $$2 }' Makefile

@@ -32,21 +32,20 @@ async function find(method, request) {
   }
 }
 
-const chosen = () => new URLSearchParams(location.hash.slice(1)).get("job") ?? known.jobs?.[0]?.name;
-
 async function readCluster() {
   known.cluster = await call("ClusterService/Status");
 }
 
 async function readJobs() {
-  known.jobs = (await call("JobService/ListJobs")).jobs ?? [];
-  const job = chosen();
-  const summary = known.jobs.find((j) => j.name === job);
+  const { jobs = [] } = await call("JobService/ListJobs");
+  const heard = Date.now() * 1e3;
+  const job = new URLSearchParams(location.hash.slice(1)).get("job") ?? jobs[0]?.name;
+  const summary = jobs.find((j) => j.name === job);
   const [status, checkpoint] = await Promise.all([
     summary && find("JobService/GetJob", { job }),
     summary?.lastCheckpoint && find("JobService/GetCheckpoint", { job }),
   ]);
-  Object.assign(known, { job, status, checkpoint, heard: Date.now() * 1e3 });
+  Object.assign(known, { jobs, job, status, checkpoint, heard });
 }
 
 function trouble() {
@@ -67,15 +66,15 @@ function trouble() {
 }
 
 function render() {
-  const { cluster, jobs, job, status, checkpoint } = known;
+  const { cluster, jobs, job, status, checkpoint, heard } = known;
   const [label, ...notice] = trouble() ?? [];
   document.title = [label, job, "coordd"].filter(Boolean).join(" · ");
   document.body.classList.toggle("stale", Boolean(label));
   show("identity", cluster?.clusterId && `cluster ${cluster.clusterId} · term ${cluster.term}`);
   show("liveness", pill(label ? "bad" : "good", label ?? "live"));
   show("notice", notice);
-  show("overview", cluster && membersCard(cluster), jobs && jobsCard(jobs, job));
-  show("job", job && jobView(job, status, checkpoint));
+  show("overview", cluster && membersCard(cluster), jobs && jobsCard(jobs, job, heard));
+  show("job", job && jobView(job, status, checkpoint, heard));
 }
 
 // poll runs one read at a time. Members and jobs have a loop each, since only jobs need a leader.

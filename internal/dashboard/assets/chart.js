@@ -21,7 +21,7 @@ export function chart(history, failures) {
     return [
       [0, max / 2, max].map((value) => [
         svg("line", { class: "grid", x1: left, x2: right, y1: y(value), y2: y(value) }),
-        svg("text", { x: left - 8, y: y(value) + 4, "text-anchor": "end" }, format(value)),
+        svg("text", { x: left - 10, y: y(value) + 4, "text-anchor": "end" }, format(value)),
       ]),
       series.map(({ field, name }, i) => {
         const points = history.map((c) => `${x(at(c))},${y(c[field])}`).join(" ");
@@ -30,7 +30,7 @@ export function chart(history, failures) {
           svg("polyline", { points }),
           history.map((c) => svg("circle", { cx: x(at(c)), cy: y(c[field]), r: 2 },
             svg("title", {}, `Checkpoint ${c.id} at ${clock(at(c))}: ${format(c[field])}`))),
-          svg("text", { class: "legend", x: left + i * 120, y: top - 8 }, `${name} ${format(history.at(-1)[field])}`));
+          svg("text", { class: "legend", x: left + 4 + i * 120, y: top - 8 }, `${name} ${format(history.at(-1)[field])}`));
       }),
     ];
   }
@@ -48,7 +48,7 @@ export function chart(history, failures) {
 
   return svg("svg", { class: "chart", viewBox: `0 0 ${width} ${bottom + 22}`, role: "img", "aria-label": "Duration and size of checkpoints" },
     plot(durationTop, duration, 10, [{ field: "durationMicros", name: "Duration" }]),
-    plot(sizeTop, size, 2, [{ field: "sizeBytes", name: "Size" }, { field: "newBytes", name: "Uploaded" }]),
+    plot(sizeTop, size, 2, [{ field: "sizeBytes", name: "Size" }, { field: "newBytes", name: "New" }]),
     marks.filter((m) => m.at >= from).map(mark),
     ["start", "middle", "middle", "middle", "end"].map((anchor, i) =>
       svg("text", { x: x(from + (span * i) / 4), y: bottom + 18, "text-anchor": anchor }, clock(from + (span * i) / 4))));

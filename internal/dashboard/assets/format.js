@@ -35,4 +35,4 @@ export function size(bytes) {
 export const clock = (unixMicros) => new Date(number(unixMicros) / 1e3).toLocaleTimeString([], { hourCycle: "h23" });
 
 // since compares two machines' clocks, so it may be off, but it is never negative.
-export const since = (unixMicros) => duration(Math.max(Date.now() * 1e3 - number(unixMicros), 1e3));
+export const since = (unixMicros, now) => duration(Math.max(now - number(unixMicros), 1e3));

@@ -7,7 +7,7 @@ import { graph } from "./graph.js";
 import { statePill } from "./overview.js";
 import { timingsCard } from "./timings.js";
 
-export function jobView(name, status, checkpoint) {
+export function jobView(name, status, checkpoint, now) {
   if (!status) return quiet(`There is no job named “${name}”.`);
   const { summary, restoredCheckpoint } = status;
   const facts = [
@@ -22,8 +22,9 @@ export function jobView(name, status, checkpoint) {
     html("div", { id: "alerts" }, alerts(status)),
     card("history", "Checkpoints", chart(status.history ?? [], status.failures ?? [])),
     html("div", { class: "columns" },
-      html("div", {}, card("graph", "Graph", graph(status.spec.operators, status.tasks ?? [])), workersCard(status)),
-      html("div", {}, timingsCard(status.pending ?? [], checkpoint), failuresCard(status.failures ?? []))),
+      html("div", { class: "stack" }, card("graph", "Graph", graph(status.spec.operators, status.tasks ?? [])), workersCard(status)),
+      timingsCard(status.pending ?? [], checkpoint, now)),
+    failuresCard(status.failures ?? []),
   ];
 }
 

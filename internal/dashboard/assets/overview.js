@@ -20,14 +20,14 @@ export function membersCard(cluster) {
       html("b", { title: m.version ?? "" }, m.id), role(m, cluster.leader), m.address, m.reachable ? number(m.lag) : "–",
     ])),
     members.filter((m) => m.problem).map((m) => quiet(`${m.id}: ${m.problem}`)),
-    quiet(cluster.problem ?? `It can take ${count(cluster.failuresTolerated, "more failure")}.`));
+    quiet(cluster.problem ?? `The quorum survives the loss of ${count(cluster.failuresTolerated, "more node")}.`));
 }
 
-export function jobsCard(jobs, chosen) {
+export function jobsCard(jobs, chosen, now) {
   if (jobs.length === 0) return card("jobs", "Jobs", quiet("There are no jobs. A job appears when its first worker starts."));
   return card("jobs", "Jobs", table(["Name", "State", "#Workers", "#Tasks", "#Checkpoint", "#Age"], jobs.map((job) => [
     html("a", { href: `#${new URLSearchParams({ job: job.name })}`, "aria-current": job.name === chosen }, job.name),
     statePill(job.state), number(job.workers), number(job.tasks),
-    job.lastCheckpoint?.id ?? "–", job.lastCheckpoint ? since(job.lastCheckpoint.triggeredUnixMicros) : "–",
+    job.lastCheckpoint?.id ?? "–", job.lastCheckpoint ? since(job.lastCheckpoint.triggeredUnixMicros, now) : "–",
   ])));
 }

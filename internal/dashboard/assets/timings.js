@@ -12,16 +12,18 @@ const phases = [
   { field: "upload", name: "upload", hint: "it writes much state or output, or storage is slow" },
 ];
 
-export function timingsCard(pending, checkpoint) {
+export function timingsCard(pending, checkpoint, now) {
+  // The two are read apart, so one that was pending may be complete.
+  const open = pending.filter((p) => number(p.id) > number(checkpoint?.summary.id));
   return card("timings", "Where the time goes",
-    html("div", { id: "pending" }, pending.length > 0 ? pending.map(waiting) : quiet("No checkpoint is pending.")),
+    html("div", { id: "pending" }, open.length > 0 ? open.map((p) => waiting(p, now)) : quiet("No checkpoint is pending.")),
     checkpoint && breakdown(checkpoint));
 }
 
-function waiting(p) {
+function waiting(p, now) {
   const names = p.waitingFor ?? [];
   const more = number(p.waiting) - names.length;
-  return html("p", {}, `Checkpoint ${p.id} began ${since(p.triggeredUnixMicros)} ago, and waits for `,
+  return html("p", {}, `Checkpoint ${p.id} began ${since(p.triggeredUnixMicros, now)} ago, and waits for `,
     html("b", {}, names.join(", ") || "the Raft commit"), more > 0 && ` and ${more} more`, ".");
 }
 
