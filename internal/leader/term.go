@@ -88,10 +88,13 @@ func (t *term) end() {
 }
 
 // adopt returns the job's runner, starting one if there is none. It returns nil once the term has ended.
-func (t *term) adopt(record *api.JobRecord) *runner {
+func (t *term) adopt(record *api.JobRecord) *runner { return t.replace(nil, record) }
+
+// replace starts a runner in place of old, in one step: a worker that finds none takes its job for deleted.
+func (t *term) replace(old *runner, record *api.JobRecord) *runner {
 	t.mu.Lock()
 	r := t.runners[record.Spec.Name]
-	fresh := r == nil && !t.ended
+	fresh := r == old && !t.ended
 	if fresh {
 		r = newRunner(t, record)
 		t.runners[r.name] = r
@@ -119,9 +122,10 @@ func (t *term) rebuild(old *runner) {
 		case <-t.ctx.Done():
 		case <-time.After(rebuildPause):
 			t.propose(&api.Command{Version: fsm.Version, JobId: old.id}, func(result fsm.Result) {
-				t.remove(old)
-				if result.Record != nil {
-					t.adopt(result.Record)
+				if result.Record == nil {
+					t.remove(old)
+				} else {
+					t.replace(old, result.Record)
 				}
 			})
 		}
