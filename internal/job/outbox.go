@@ -140,8 +140,8 @@ func (j *Job) committed(w *worker, answer *api.WorkerMessage_Committed) {
 		c.tries++
 		c.backoff.next(j.now, firstRestartDelay)
 		j.emit(Incident{Kind: "commit", Reason: "error", Subject: c.commit.Operator, Cause: string(c.failure)})
-		// Between epochs the job may be at rest or changing its revision. The next try tells.
-		if answer.Fatal && j.run != nil {
+		// A higher revision may succeed, and between epochs one may be taking over. The next try tells.
+		if answer.Fatal && j.run != nil && w.revision() == j.record.Spec.Revision {
 			j.fail(fmt.Sprintf("the commit of checkpoint %d by %q: %s", c.commit.Checkpoint, c.commit.Operator, c.failure))
 		}
 		return
