@@ -195,6 +195,15 @@ func TestACloneOfARunningMemberIsRefused(t *testing.T) {
 	r.agree(nodes...)
 	r.agreeOnLog(nodes[0], nodes[2])
 	r.stopped(r.start(r.copied(nodes[2])), "clone of n3", "empty data directory")
+
+	behind := r.copied(nodes[2])
+	r.commit("not in the copy", nodes...)
+	r.agree(nodes...)
+	for _, n := range nodes[:2] {
+		_, err := n.greet(r.ctx, nodes[2].self)
+		r.must(err)
+	}
+	r.stopped(r.start(behind), "clone of n3", "empty data directory")
 	r.kill(nodes[0])
 	r.agree(nodes[1:]...)
 }

@@ -162,14 +162,15 @@ func (n *Network) vet(ctx context.Context, card *api.MemberCard, dialled string)
 	case known == nil:
 	case known.GetRun() == card.GetRun():
 		return nil
+	case dialled != known.GetAddress() && n.running(ctx, known):
+		// A clone is usually outdated too, but that remedy would remove the healthy original.
+		return finalError(fmt.Sprintf("the node at %[2]s is a clone of %[1]s, which is running at %[3]s: "+
+			"give it an empty data directory and a name of its own, then run `coordd cluster join %[2]s`",
+			name, card.GetAddress(), known.GetAddress()))
 	case !follows(card, known, held):
 		return finalError(fmt.Sprintf("node %[1]s at %[2]s runs on an outdated copy of its data directory, so it cannot vote: "+
 			"start it on the current one, or empty this one and run `coordd cluster remove %[1]s`, then `coordd cluster join %[2]s`",
 			name, card.GetAddress()))
-	case dialled != known.GetAddress() && n.running(ctx, known):
-		return finalError(fmt.Sprintf("the node at %[2]s is a clone of %[1]s, which is running at %[3]s: "+
-			"give it an empty data directory and a name of its own, then run `coordd cluster join %[2]s`",
-			name, card.GetAddress(), known.GetAddress()))
 	case ctx.Err() != nil:
 		// The earlier run was not given its time to answer.
 		return ctx.Err()
