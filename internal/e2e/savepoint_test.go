@@ -27,15 +27,21 @@ type tallyJob struct {
 }
 
 func startTallyJob(t *testing.T, cfg harness.Config) *tallyJob {
-	j := &tallyJob{Cluster: harnesstest.Start(t, cfg), t: t, dir: t.TempDir()}
+	j := newTallyJob(t, harnesstest.Start(t, cfg))
+	j.work("-rate", "200")
+	j.awaitFiles(0)
+	return j
+}
+
+// newTallyJob writes the input, and starts no worker.
+func newTallyJob(t *testing.T, c *harnesstest.Cluster) *tallyJob {
+	j := &tallyJob{Cluster: c, t: t, dir: t.TempDir()}
 	var words strings.Builder
 	for i := range tallyWords {
 		fmt.Fprintf(&words, "word%d%c", i, " \n"[(i+1)%1000/999])
 	}
 	input := words.String() + strings.Repeat("filler\n", tallyFiller) + words.String() + "\n"
 	j.Must(os.WriteFile(j.dir+"/in", []byte(input), 0o600))
-	j.work("-rate", "200")
-	j.awaitFiles(0)
 	return j
 }
 
