@@ -105,21 +105,26 @@ func (e *enumerator) add(splits []coordinator.Split) error {
 	return nil
 }
 
-// findLoop returns an ancestor of n that would wait for itself, or nil.
+// findLoop returns an ancestor of n that would wait for itself, or nil. It keeps its own stack, as a
+// line of ancestors may be millions long.
 func (e *enumerator) findLoop(n *entry, open, closed uint64) *entry {
-	if n == nil || n.status != queued || n.mark == closed {
-		return nil
-	}
-	if n.mark == open {
-		return n
-	}
-	n.mark = open
-	for _, id := range n.split.After {
-		if looped := e.findLoop(e.seen[id], open, closed); looped != nil {
-			return looped
+	for stack := []*entry{n}; len(stack) > 0; {
+		n := stack[len(stack)-1]
+		if n.mark == open || n.mark == closed {
+			n.mark, stack = closed, stack[:len(stack)-1]
+			continue
+		}
+		n.mark = open
+		for _, id := range n.split.After {
+			switch parent := e.seen[id]; {
+			case parent == nil || parent.status != queued:
+			case parent.mark == open:
+				return parent
+			default:
+				stack = append(stack, parent)
+			}
 		}
 	}
-	n.mark = closed
 	return nil
 }
 
