@@ -19,12 +19,17 @@ type ledger struct {
 	unreadable string
 	// gate, if set, holds up Restore until it is closed.
 	gate chan struct{}
+	// onApply, if set, is called before each command.
+	onApply func(line string)
 }
 
 func padded(line string, size int) string { return line + strings.Repeat(" ", size-len(line)) }
 
 func (l *ledger) Apply(cmd []byte) (any, error) {
 	line := string(bytes.Clone(bytes.TrimRight(cmd, " ")))
+	if l.onApply != nil {
+		l.onApply(line)
+	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if line == l.unreadable {

@@ -151,6 +151,27 @@ func TestAWipedNodeVotesOnlyAfterRemoveAndJoin(t *testing.T) {
 	}
 }
 
+func TestASlowJoinerDoesNotTakeItsNamesakesRemovalForItsOwn(t *testing.T) {
+	r := newRig(t)
+	nodes := r.form(3)
+	r.must(r.remove(nodes[0], "n3"))
+	r.commit("after the removal", nodes[:2]...)
+	var joiner *testNode
+	opened := make(chan struct{})
+	joiner, err := r.open(r.fresh("n3"), &ledger{onApply: func(line string) {
+		<-opened
+		if line == "after the removal" {
+			// A removed node stops after one timeout, so this one has the time to.
+			pause(joiner.ctx, 4*joiner.Node.cfg.ElectionTimeout)
+		}
+	}})
+	r.must(err)
+	close(opened)
+	r.must(r.join(nodes[0], joiner))
+	r.agree(nodes[0], nodes[1], joiner)
+	r.must(joiner.Err())
+}
+
 func TestStrangersAndNamesakesAreRefused(t *testing.T) {
 	r := newRig(t, noTimeouts)
 	nodes := r.form(3)
