@@ -701,6 +701,102 @@ func (*DeleteJobResponse) Descriptor() ([]byte, []int) {
 	return file_coordd_v1_job_proto_rawDescGZIP(), []int{8}
 }
 
+type RestartTaskRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Job           string                 `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
+	Operator      string                 `protobuf:"bytes,2,opt,name=operator,proto3" json:"operator,omitempty"`
+	Subtask       uint32                 `protobuf:"varint,3,opt,name=subtask,proto3" json:"subtask,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RestartTaskRequest) Reset() {
+	*x = RestartTaskRequest{}
+	mi := &file_coordd_v1_job_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RestartTaskRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RestartTaskRequest) ProtoMessage() {}
+
+func (x *RestartTaskRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_coordd_v1_job_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RestartTaskRequest.ProtoReflect.Descriptor instead.
+func (*RestartTaskRequest) Descriptor() ([]byte, []int) {
+	return file_coordd_v1_job_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *RestartTaskRequest) GetJob() string {
+	if x != nil {
+		return x.Job
+	}
+	return ""
+}
+
+func (x *RestartTaskRequest) GetOperator() string {
+	if x != nil {
+		return x.Operator
+	}
+	return ""
+}
+
+func (x *RestartTaskRequest) GetSubtask() uint32 {
+	if x != nil {
+		return x.Subtask
+	}
+	return 0
+}
+
+type RestartTaskResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RestartTaskResponse) Reset() {
+	*x = RestartTaskResponse{}
+	mi := &file_coordd_v1_job_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RestartTaskResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RestartTaskResponse) ProtoMessage() {}
+
+func (x *RestartTaskResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_coordd_v1_job_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RestartTaskResponse.ProtoReflect.Descriptor instead.
+func (*RestartTaskResponse) Descriptor() ([]byte, []int) {
+	return file_coordd_v1_job_proto_rawDescGZIP(), []int{10}
+}
+
 type RestoreJobRequest struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Url       []byte                 `protobuf:"bytes,1,opt,name=url,proto3" json:"url,omitempty"`
@@ -713,7 +809,7 @@ type RestoreJobRequest struct {
 
 func (x *RestoreJobRequest) Reset() {
 	*x = RestoreJobRequest{}
-	mi := &file_coordd_v1_job_proto_msgTypes[9]
+	mi := &file_coordd_v1_job_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -725,7 +821,7 @@ func (x *RestoreJobRequest) String() string {
 func (*RestoreJobRequest) ProtoMessage() {}
 
 func (x *RestoreJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_coordd_v1_job_proto_msgTypes[9]
+	mi := &file_coordd_v1_job_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -738,7 +834,7 @@ func (x *RestoreJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreJobRequest.ProtoReflect.Descriptor instead.
 func (*RestoreJobRequest) Descriptor() ([]byte, []int) {
-	return file_coordd_v1_job_proto_rawDescGZIP(), []int{9}
+	return file_coordd_v1_job_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *RestoreJobRequest) GetUrl() []byte {
@@ -771,7 +867,7 @@ type RestoreJobResponse struct {
 
 func (x *RestoreJobResponse) Reset() {
 	*x = RestoreJobResponse{}
-	mi := &file_coordd_v1_job_proto_msgTypes[10]
+	mi := &file_coordd_v1_job_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -783,7 +879,7 @@ func (x *RestoreJobResponse) String() string {
 func (*RestoreJobResponse) ProtoMessage() {}
 
 func (x *RestoreJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_coordd_v1_job_proto_msgTypes[10]
+	mi := &file_coordd_v1_job_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -796,7 +892,7 @@ func (x *RestoreJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreJobResponse.ProtoReflect.Descriptor instead.
 func (*RestoreJobResponse) Descriptor() ([]byte, []int) {
-	return file_coordd_v1_job_proto_rawDescGZIP(), []int{10}
+	return file_coordd_v1_job_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *RestoreJobResponse) GetJob() *JobSummary {
@@ -815,7 +911,7 @@ type ListCheckpointsRequest struct {
 
 func (x *ListCheckpointsRequest) Reset() {
 	*x = ListCheckpointsRequest{}
-	mi := &file_coordd_v1_job_proto_msgTypes[11]
+	mi := &file_coordd_v1_job_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -827,7 +923,7 @@ func (x *ListCheckpointsRequest) String() string {
 func (*ListCheckpointsRequest) ProtoMessage() {}
 
 func (x *ListCheckpointsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_coordd_v1_job_proto_msgTypes[11]
+	mi := &file_coordd_v1_job_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -840,7 +936,7 @@ func (x *ListCheckpointsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListCheckpointsRequest.ProtoReflect.Descriptor instead.
 func (*ListCheckpointsRequest) Descriptor() ([]byte, []int) {
-	return file_coordd_v1_job_proto_rawDescGZIP(), []int{11}
+	return file_coordd_v1_job_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ListCheckpointsRequest) GetJob() string {
@@ -860,7 +956,7 @@ type ListCheckpointsResponse struct {
 
 func (x *ListCheckpointsResponse) Reset() {
 	*x = ListCheckpointsResponse{}
-	mi := &file_coordd_v1_job_proto_msgTypes[12]
+	mi := &file_coordd_v1_job_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -872,7 +968,7 @@ func (x *ListCheckpointsResponse) String() string {
 func (*ListCheckpointsResponse) ProtoMessage() {}
 
 func (x *ListCheckpointsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_coordd_v1_job_proto_msgTypes[12]
+	mi := &file_coordd_v1_job_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -885,7 +981,7 @@ func (x *ListCheckpointsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListCheckpointsResponse.ProtoReflect.Descriptor instead.
 func (*ListCheckpointsResponse) Descriptor() ([]byte, []int) {
-	return file_coordd_v1_job_proto_rawDescGZIP(), []int{12}
+	return file_coordd_v1_job_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ListCheckpointsResponse) GetCheckpoints() []*CheckpointSummary {
@@ -906,7 +1002,7 @@ type GetCheckpointRequest struct {
 
 func (x *GetCheckpointRequest) Reset() {
 	*x = GetCheckpointRequest{}
-	mi := &file_coordd_v1_job_proto_msgTypes[13]
+	mi := &file_coordd_v1_job_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -918,7 +1014,7 @@ func (x *GetCheckpointRequest) String() string {
 func (*GetCheckpointRequest) ProtoMessage() {}
 
 func (x *GetCheckpointRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_coordd_v1_job_proto_msgTypes[13]
+	mi := &file_coordd_v1_job_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -931,7 +1027,7 @@ func (x *GetCheckpointRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetCheckpointRequest.ProtoReflect.Descriptor instead.
 func (*GetCheckpointRequest) Descriptor() ([]byte, []int) {
-	return file_coordd_v1_job_proto_rawDescGZIP(), []int{13}
+	return file_coordd_v1_job_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *GetCheckpointRequest) GetJob() string {
@@ -958,7 +1054,7 @@ type GetCheckpointResponse struct {
 
 func (x *GetCheckpointResponse) Reset() {
 	*x = GetCheckpointResponse{}
-	mi := &file_coordd_v1_job_proto_msgTypes[14]
+	mi := &file_coordd_v1_job_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -970,7 +1066,7 @@ func (x *GetCheckpointResponse) String() string {
 func (*GetCheckpointResponse) ProtoMessage() {}
 
 func (x *GetCheckpointResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_coordd_v1_job_proto_msgTypes[14]
+	mi := &file_coordd_v1_job_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -983,7 +1079,7 @@ func (x *GetCheckpointResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetCheckpointResponse.ProtoReflect.Descriptor instead.
 func (*GetCheckpointResponse) Descriptor() ([]byte, []int) {
-	return file_coordd_v1_job_proto_rawDescGZIP(), []int{14}
+	return file_coordd_v1_job_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *GetCheckpointResponse) GetSummary() *CheckpointSummary {
@@ -1009,7 +1105,7 @@ type TriggerCheckpointRequest struct {
 
 func (x *TriggerCheckpointRequest) Reset() {
 	*x = TriggerCheckpointRequest{}
-	mi := &file_coordd_v1_job_proto_msgTypes[15]
+	mi := &file_coordd_v1_job_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1021,7 +1117,7 @@ func (x *TriggerCheckpointRequest) String() string {
 func (*TriggerCheckpointRequest) ProtoMessage() {}
 
 func (x *TriggerCheckpointRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_coordd_v1_job_proto_msgTypes[15]
+	mi := &file_coordd_v1_job_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1034,7 +1130,7 @@ func (x *TriggerCheckpointRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TriggerCheckpointRequest.ProtoReflect.Descriptor instead.
 func (*TriggerCheckpointRequest) Descriptor() ([]byte, []int) {
-	return file_coordd_v1_job_proto_rawDescGZIP(), []int{15}
+	return file_coordd_v1_job_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *TriggerCheckpointRequest) GetJob() string {
@@ -1057,7 +1153,7 @@ type WatchCheckpointsRequest struct {
 
 func (x *WatchCheckpointsRequest) Reset() {
 	*x = WatchCheckpointsRequest{}
-	mi := &file_coordd_v1_job_proto_msgTypes[16]
+	mi := &file_coordd_v1_job_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1069,7 +1165,7 @@ func (x *WatchCheckpointsRequest) String() string {
 func (*WatchCheckpointsRequest) ProtoMessage() {}
 
 func (x *WatchCheckpointsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_coordd_v1_job_proto_msgTypes[16]
+	mi := &file_coordd_v1_job_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1082,7 +1178,7 @@ func (x *WatchCheckpointsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchCheckpointsRequest.ProtoReflect.Descriptor instead.
 func (*WatchCheckpointsRequest) Descriptor() ([]byte, []int) {
-	return file_coordd_v1_job_proto_rawDescGZIP(), []int{16}
+	return file_coordd_v1_job_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *WatchCheckpointsRequest) GetJob() string {
@@ -1120,7 +1216,7 @@ type WatchCheckpointsResponse struct {
 
 func (x *WatchCheckpointsResponse) Reset() {
 	*x = WatchCheckpointsResponse{}
-	mi := &file_coordd_v1_job_proto_msgTypes[17]
+	mi := &file_coordd_v1_job_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1132,7 +1228,7 @@ func (x *WatchCheckpointsResponse) String() string {
 func (*WatchCheckpointsResponse) ProtoMessage() {}
 
 func (x *WatchCheckpointsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_coordd_v1_job_proto_msgTypes[17]
+	mi := &file_coordd_v1_job_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1145,7 +1241,7 @@ func (x *WatchCheckpointsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchCheckpointsResponse.ProtoReflect.Descriptor instead.
 func (*WatchCheckpointsResponse) Descriptor() ([]byte, []int) {
-	return file_coordd_v1_job_proto_rawDescGZIP(), []int{17}
+	return file_coordd_v1_job_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *WatchCheckpointsResponse) GetJobId() uint64 {
@@ -1186,7 +1282,7 @@ type AuditStorageRequest struct {
 
 func (x *AuditStorageRequest) Reset() {
 	*x = AuditStorageRequest{}
-	mi := &file_coordd_v1_job_proto_msgTypes[18]
+	mi := &file_coordd_v1_job_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1198,7 +1294,7 @@ func (x *AuditStorageRequest) String() string {
 func (*AuditStorageRequest) ProtoMessage() {}
 
 func (x *AuditStorageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_coordd_v1_job_proto_msgTypes[18]
+	mi := &file_coordd_v1_job_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1211,7 +1307,7 @@ func (x *AuditStorageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AuditStorageRequest.ProtoReflect.Descriptor instead.
 func (*AuditStorageRequest) Descriptor() ([]byte, []int) {
-	return file_coordd_v1_job_proto_rawDescGZIP(), []int{18}
+	return file_coordd_v1_job_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *AuditStorageRequest) GetSweep() bool {
@@ -1240,7 +1336,7 @@ type AuditStorageResponse struct {
 
 func (x *AuditStorageResponse) Reset() {
 	*x = AuditStorageResponse{}
-	mi := &file_coordd_v1_job_proto_msgTypes[19]
+	mi := &file_coordd_v1_job_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1252,7 +1348,7 @@ func (x *AuditStorageResponse) String() string {
 func (*AuditStorageResponse) ProtoMessage() {}
 
 func (x *AuditStorageResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_coordd_v1_job_proto_msgTypes[19]
+	mi := &file_coordd_v1_job_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1265,7 +1361,7 @@ func (x *AuditStorageResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AuditStorageResponse.ProtoReflect.Descriptor instead.
 func (*AuditStorageResponse) Descriptor() ([]byte, []int) {
-	return file_coordd_v1_job_proto_rawDescGZIP(), []int{19}
+	return file_coordd_v1_job_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *AuditStorageResponse) GetFiles() uint64 {
@@ -1344,7 +1440,7 @@ type JobStatus_Worker struct {
 
 func (x *JobStatus_Worker) Reset() {
 	*x = JobStatus_Worker{}
-	mi := &file_coordd_v1_job_proto_msgTypes[20]
+	mi := &file_coordd_v1_job_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1356,7 +1452,7 @@ func (x *JobStatus_Worker) String() string {
 func (*JobStatus_Worker) ProtoMessage() {}
 
 func (x *JobStatus_Worker) ProtoReflect() protoreflect.Message {
-	mi := &file_coordd_v1_job_proto_msgTypes[20]
+	mi := &file_coordd_v1_job_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1421,7 +1517,7 @@ type JobStatus_Task struct {
 
 func (x *JobStatus_Task) Reset() {
 	*x = JobStatus_Task{}
-	mi := &file_coordd_v1_job_proto_msgTypes[21]
+	mi := &file_coordd_v1_job_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1433,7 +1529,7 @@ func (x *JobStatus_Task) String() string {
 func (*JobStatus_Task) ProtoMessage() {}
 
 func (x *JobStatus_Task) ProtoReflect() protoreflect.Message {
-	mi := &file_coordd_v1_job_proto_msgTypes[21]
+	mi := &file_coordd_v1_job_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1498,7 +1594,7 @@ type JobStatus_Pending struct {
 
 func (x *JobStatus_Pending) Reset() {
 	*x = JobStatus_Pending{}
-	mi := &file_coordd_v1_job_proto_msgTypes[22]
+	mi := &file_coordd_v1_job_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1510,7 +1606,7 @@ func (x *JobStatus_Pending) String() string {
 func (*JobStatus_Pending) ProtoMessage() {}
 
 func (x *JobStatus_Pending) ProtoReflect() protoreflect.Message {
-	mi := &file_coordd_v1_job_proto_msgTypes[22]
+	mi := &file_coordd_v1_job_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1576,7 +1672,7 @@ type JobStatus_Failure struct {
 
 func (x *JobStatus_Failure) Reset() {
 	*x = JobStatus_Failure{}
-	mi := &file_coordd_v1_job_proto_msgTypes[23]
+	mi := &file_coordd_v1_job_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1588,7 +1684,7 @@ func (x *JobStatus_Failure) String() string {
 func (*JobStatus_Failure) ProtoMessage() {}
 
 func (x *JobStatus_Failure) ProtoReflect() protoreflect.Message {
-	mi := &file_coordd_v1_job_proto_msgTypes[23]
+	mi := &file_coordd_v1_job_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1651,7 +1747,7 @@ type JobStatus_CommitError struct {
 
 func (x *JobStatus_CommitError) Reset() {
 	*x = JobStatus_CommitError{}
-	mi := &file_coordd_v1_job_proto_msgTypes[24]
+	mi := &file_coordd_v1_job_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1663,7 +1759,7 @@ func (x *JobStatus_CommitError) String() string {
 func (*JobStatus_CommitError) ProtoMessage() {}
 
 func (x *JobStatus_CommitError) ProtoReflect() protoreflect.Message {
-	mi := &file_coordd_v1_job_proto_msgTypes[24]
+	mi := &file_coordd_v1_job_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1721,7 +1817,7 @@ type JobStatus_Progress struct {
 
 func (x *JobStatus_Progress) Reset() {
 	*x = JobStatus_Progress{}
-	mi := &file_coordd_v1_job_proto_msgTypes[25]
+	mi := &file_coordd_v1_job_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1733,7 +1829,7 @@ func (x *JobStatus_Progress) String() string {
 func (*JobStatus_Progress) ProtoMessage() {}
 
 func (x *JobStatus_Progress) ProtoReflect() protoreflect.Message {
-	mi := &file_coordd_v1_job_proto_msgTypes[25]
+	mi := &file_coordd_v1_job_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1799,7 +1895,7 @@ type GetCheckpointResponse_Part struct {
 
 func (x *GetCheckpointResponse_Part) Reset() {
 	*x = GetCheckpointResponse_Part{}
-	mi := &file_coordd_v1_job_proto_msgTypes[26]
+	mi := &file_coordd_v1_job_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1811,7 +1907,7 @@ func (x *GetCheckpointResponse_Part) String() string {
 func (*GetCheckpointResponse_Part) ProtoMessage() {}
 
 func (x *GetCheckpointResponse_Part) ProtoReflect() protoreflect.Message {
-	mi := &file_coordd_v1_job_proto_msgTypes[26]
+	mi := &file_coordd_v1_job_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1824,7 +1920,7 @@ func (x *GetCheckpointResponse_Part) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetCheckpointResponse_Part.ProtoReflect.Descriptor instead.
 func (*GetCheckpointResponse_Part) Descriptor() ([]byte, []int) {
-	return file_coordd_v1_job_proto_rawDescGZIP(), []int{14, 0}
+	return file_coordd_v1_job_proto_rawDescGZIP(), []int{16, 0}
 }
 
 func (x *GetCheckpointResponse_Part) GetOperator() string {
@@ -1959,7 +2055,12 @@ const file_coordd_v1_job_proto_rawDesc = "" +
 	"\n" +
 	"request_id\x18\x02 \x01(\tR\trequestId\x12\x14\n" +
 	"\x05force\x18\x03 \x01(\bR\x05force\"\x13\n" +
-	"\x11DeleteJobResponse\"k\n" +
+	"\x11DeleteJobResponse\"\\\n" +
+	"\x12RestartTaskRequest\x12\x10\n" +
+	"\x03job\x18\x01 \x01(\tR\x03job\x12\x1a\n" +
+	"\boperator\x18\x02 \x01(\tR\boperator\x12\x18\n" +
+	"\asubtask\x18\x03 \x01(\rR\asubtask\"\x15\n" +
+	"\x13RestartTaskResponse\"k\n" +
 	"\x11RestoreJobRequest\x12\x10\n" +
 	"\x03url\x18\x01 \x01(\fR\x03url\x12\x1d\n" +
 	"\n" +
@@ -2017,13 +2118,14 @@ const file_coordd_v1_job_proto_rawDesc = "" +
 	"\x12JOB_STATE_STOPPING\x10\x04\x12\x15\n" +
 	"\x11JOB_STATE_STOPPED\x10\x05\x12\x16\n" +
 	"\x12JOB_STATE_FINISHED\x10\x06\x12\x14\n" +
-	"\x10JOB_STATE_FAILED\x10\a2\x96\x06\n" +
+	"\x10JOB_STATE_FAILED\x10\a2\xe4\x06\n" +
 	"\n" +
 	"JobService\x12C\n" +
 	"\bListJobs\x12\x1a.coordd.v1.ListJobsRequest\x1a\x1b.coordd.v1.ListJobsResponse\x128\n" +
 	"\x06GetJob\x12\x18.coordd.v1.GetJobRequest\x1a\x14.coordd.v1.JobStatus\x12@\n" +
 	"\aOperate\x12\x19.coordd.v1.OperateRequest\x1a\x1a.coordd.v1.OperateResponse\x12F\n" +
-	"\tDeleteJob\x12\x1b.coordd.v1.DeleteJobRequest\x1a\x1c.coordd.v1.DeleteJobResponse\x12I\n" +
+	"\tDeleteJob\x12\x1b.coordd.v1.DeleteJobRequest\x1a\x1c.coordd.v1.DeleteJobResponse\x12L\n" +
+	"\vRestartTask\x12\x1d.coordd.v1.RestartTaskRequest\x1a\x1e.coordd.v1.RestartTaskResponse\x12I\n" +
 	"\n" +
 	"RestoreJob\x12\x1c.coordd.v1.RestoreJobRequest\x1a\x1d.coordd.v1.RestoreJobResponse\x12X\n" +
 	"\x0fListCheckpoints\x12!.coordd.v1.ListCheckpointsRequest\x1a\".coordd.v1.ListCheckpointsResponse\x12R\n" +
@@ -2045,7 +2147,7 @@ func file_coordd_v1_job_proto_rawDescGZIP() []byte {
 }
 
 var file_coordd_v1_job_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_coordd_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
+var file_coordd_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
 var file_coordd_v1_job_proto_goTypes = []any{
 	(JobState)(0),                      // 0: coordd.v1.JobState
 	(*ListJobsRequest)(nil),            // 1: coordd.v1.ListJobsRequest
@@ -2057,78 +2159,82 @@ var file_coordd_v1_job_proto_goTypes = []any{
 	(*OperateResponse)(nil),            // 7: coordd.v1.OperateResponse
 	(*DeleteJobRequest)(nil),           // 8: coordd.v1.DeleteJobRequest
 	(*DeleteJobResponse)(nil),          // 9: coordd.v1.DeleteJobResponse
-	(*RestoreJobRequest)(nil),          // 10: coordd.v1.RestoreJobRequest
-	(*RestoreJobResponse)(nil),         // 11: coordd.v1.RestoreJobResponse
-	(*ListCheckpointsRequest)(nil),     // 12: coordd.v1.ListCheckpointsRequest
-	(*ListCheckpointsResponse)(nil),    // 13: coordd.v1.ListCheckpointsResponse
-	(*GetCheckpointRequest)(nil),       // 14: coordd.v1.GetCheckpointRequest
-	(*GetCheckpointResponse)(nil),      // 15: coordd.v1.GetCheckpointResponse
-	(*TriggerCheckpointRequest)(nil),   // 16: coordd.v1.TriggerCheckpointRequest
-	(*WatchCheckpointsRequest)(nil),    // 17: coordd.v1.WatchCheckpointsRequest
-	(*WatchCheckpointsResponse)(nil),   // 18: coordd.v1.WatchCheckpointsResponse
-	(*AuditStorageRequest)(nil),        // 19: coordd.v1.AuditStorageRequest
-	(*AuditStorageResponse)(nil),       // 20: coordd.v1.AuditStorageResponse
-	(*JobStatus_Worker)(nil),           // 21: coordd.v1.JobStatus.Worker
-	(*JobStatus_Task)(nil),             // 22: coordd.v1.JobStatus.Task
-	(*JobStatus_Pending)(nil),          // 23: coordd.v1.JobStatus.Pending
-	(*JobStatus_Failure)(nil),          // 24: coordd.v1.JobStatus.Failure
-	(*JobStatus_CommitError)(nil),      // 25: coordd.v1.JobStatus.CommitError
-	(*JobStatus_Progress)(nil),         // 26: coordd.v1.JobStatus.Progress
-	(*GetCheckpointResponse_Part)(nil), // 27: coordd.v1.GetCheckpointResponse.Part
-	(*CheckpointSummary)(nil),          // 28: coordd.v1.CheckpointSummary
-	(*JobSpec)(nil),                    // 29: coordd.v1.JobSpec
-	(OperationKind)(0),                 // 30: coordd.v1.OperationKind
-	(*Parallelism)(nil),                // 31: coordd.v1.Parallelism
-	(CheckpointKind)(0),                // 32: coordd.v1.CheckpointKind
-	(*FileHandle)(nil),                 // 33: coordd.v1.FileHandle
-	(*Timings)(nil),                    // 34: coordd.v1.Timings
+	(*RestartTaskRequest)(nil),         // 10: coordd.v1.RestartTaskRequest
+	(*RestartTaskResponse)(nil),        // 11: coordd.v1.RestartTaskResponse
+	(*RestoreJobRequest)(nil),          // 12: coordd.v1.RestoreJobRequest
+	(*RestoreJobResponse)(nil),         // 13: coordd.v1.RestoreJobResponse
+	(*ListCheckpointsRequest)(nil),     // 14: coordd.v1.ListCheckpointsRequest
+	(*ListCheckpointsResponse)(nil),    // 15: coordd.v1.ListCheckpointsResponse
+	(*GetCheckpointRequest)(nil),       // 16: coordd.v1.GetCheckpointRequest
+	(*GetCheckpointResponse)(nil),      // 17: coordd.v1.GetCheckpointResponse
+	(*TriggerCheckpointRequest)(nil),   // 18: coordd.v1.TriggerCheckpointRequest
+	(*WatchCheckpointsRequest)(nil),    // 19: coordd.v1.WatchCheckpointsRequest
+	(*WatchCheckpointsResponse)(nil),   // 20: coordd.v1.WatchCheckpointsResponse
+	(*AuditStorageRequest)(nil),        // 21: coordd.v1.AuditStorageRequest
+	(*AuditStorageResponse)(nil),       // 22: coordd.v1.AuditStorageResponse
+	(*JobStatus_Worker)(nil),           // 23: coordd.v1.JobStatus.Worker
+	(*JobStatus_Task)(nil),             // 24: coordd.v1.JobStatus.Task
+	(*JobStatus_Pending)(nil),          // 25: coordd.v1.JobStatus.Pending
+	(*JobStatus_Failure)(nil),          // 26: coordd.v1.JobStatus.Failure
+	(*JobStatus_CommitError)(nil),      // 27: coordd.v1.JobStatus.CommitError
+	(*JobStatus_Progress)(nil),         // 28: coordd.v1.JobStatus.Progress
+	(*GetCheckpointResponse_Part)(nil), // 29: coordd.v1.GetCheckpointResponse.Part
+	(*CheckpointSummary)(nil),          // 30: coordd.v1.CheckpointSummary
+	(*JobSpec)(nil),                    // 31: coordd.v1.JobSpec
+	(OperationKind)(0),                 // 32: coordd.v1.OperationKind
+	(*Parallelism)(nil),                // 33: coordd.v1.Parallelism
+	(CheckpointKind)(0),                // 34: coordd.v1.CheckpointKind
+	(*FileHandle)(nil),                 // 35: coordd.v1.FileHandle
+	(*Timings)(nil),                    // 36: coordd.v1.Timings
 }
 var file_coordd_v1_job_proto_depIdxs = []int32{
 	3,  // 0: coordd.v1.ListJobsResponse.jobs:type_name -> coordd.v1.JobSummary
 	0,  // 1: coordd.v1.JobSummary.state:type_name -> coordd.v1.JobState
-	28, // 2: coordd.v1.JobSummary.last_checkpoint:type_name -> coordd.v1.CheckpointSummary
+	30, // 2: coordd.v1.JobSummary.last_checkpoint:type_name -> coordd.v1.CheckpointSummary
 	3,  // 3: coordd.v1.JobStatus.summary:type_name -> coordd.v1.JobSummary
-	29, // 4: coordd.v1.JobStatus.spec:type_name -> coordd.v1.JobSpec
-	21, // 5: coordd.v1.JobStatus.workers:type_name -> coordd.v1.JobStatus.Worker
-	22, // 6: coordd.v1.JobStatus.tasks:type_name -> coordd.v1.JobStatus.Task
-	23, // 7: coordd.v1.JobStatus.pending:type_name -> coordd.v1.JobStatus.Pending
-	24, // 8: coordd.v1.JobStatus.failures:type_name -> coordd.v1.JobStatus.Failure
-	28, // 9: coordd.v1.JobStatus.history:type_name -> coordd.v1.CheckpointSummary
-	25, // 10: coordd.v1.JobStatus.commit_errors:type_name -> coordd.v1.JobStatus.CommitError
-	26, // 11: coordd.v1.JobStatus.operations:type_name -> coordd.v1.JobStatus.Progress
-	30, // 12: coordd.v1.OperateRequest.kind:type_name -> coordd.v1.OperationKind
-	31, // 13: coordd.v1.OperateRequest.parallelism:type_name -> coordd.v1.Parallelism
+	31, // 4: coordd.v1.JobStatus.spec:type_name -> coordd.v1.JobSpec
+	23, // 5: coordd.v1.JobStatus.workers:type_name -> coordd.v1.JobStatus.Worker
+	24, // 6: coordd.v1.JobStatus.tasks:type_name -> coordd.v1.JobStatus.Task
+	25, // 7: coordd.v1.JobStatus.pending:type_name -> coordd.v1.JobStatus.Pending
+	26, // 8: coordd.v1.JobStatus.failures:type_name -> coordd.v1.JobStatus.Failure
+	30, // 9: coordd.v1.JobStatus.history:type_name -> coordd.v1.CheckpointSummary
+	27, // 10: coordd.v1.JobStatus.commit_errors:type_name -> coordd.v1.JobStatus.CommitError
+	28, // 11: coordd.v1.JobStatus.operations:type_name -> coordd.v1.JobStatus.Progress
+	32, // 12: coordd.v1.OperateRequest.kind:type_name -> coordd.v1.OperationKind
+	33, // 13: coordd.v1.OperateRequest.parallelism:type_name -> coordd.v1.Parallelism
 	3,  // 14: coordd.v1.RestoreJobResponse.job:type_name -> coordd.v1.JobSummary
-	28, // 15: coordd.v1.ListCheckpointsResponse.checkpoints:type_name -> coordd.v1.CheckpointSummary
-	28, // 16: coordd.v1.GetCheckpointResponse.summary:type_name -> coordd.v1.CheckpointSummary
-	27, // 17: coordd.v1.GetCheckpointResponse.parts:type_name -> coordd.v1.GetCheckpointResponse.Part
-	28, // 18: coordd.v1.WatchCheckpointsResponse.checkpoints:type_name -> coordd.v1.CheckpointSummary
-	32, // 19: coordd.v1.JobStatus.Pending.kind:type_name -> coordd.v1.CheckpointKind
-	30, // 20: coordd.v1.JobStatus.Progress.kind:type_name -> coordd.v1.OperationKind
-	33, // 21: coordd.v1.GetCheckpointResponse.Part.files:type_name -> coordd.v1.FileHandle
-	34, // 22: coordd.v1.GetCheckpointResponse.Part.timings:type_name -> coordd.v1.Timings
+	30, // 15: coordd.v1.ListCheckpointsResponse.checkpoints:type_name -> coordd.v1.CheckpointSummary
+	30, // 16: coordd.v1.GetCheckpointResponse.summary:type_name -> coordd.v1.CheckpointSummary
+	29, // 17: coordd.v1.GetCheckpointResponse.parts:type_name -> coordd.v1.GetCheckpointResponse.Part
+	30, // 18: coordd.v1.WatchCheckpointsResponse.checkpoints:type_name -> coordd.v1.CheckpointSummary
+	34, // 19: coordd.v1.JobStatus.Pending.kind:type_name -> coordd.v1.CheckpointKind
+	32, // 20: coordd.v1.JobStatus.Progress.kind:type_name -> coordd.v1.OperationKind
+	35, // 21: coordd.v1.GetCheckpointResponse.Part.files:type_name -> coordd.v1.FileHandle
+	36, // 22: coordd.v1.GetCheckpointResponse.Part.timings:type_name -> coordd.v1.Timings
 	1,  // 23: coordd.v1.JobService.ListJobs:input_type -> coordd.v1.ListJobsRequest
 	4,  // 24: coordd.v1.JobService.GetJob:input_type -> coordd.v1.GetJobRequest
 	6,  // 25: coordd.v1.JobService.Operate:input_type -> coordd.v1.OperateRequest
 	8,  // 26: coordd.v1.JobService.DeleteJob:input_type -> coordd.v1.DeleteJobRequest
-	10, // 27: coordd.v1.JobService.RestoreJob:input_type -> coordd.v1.RestoreJobRequest
-	12, // 28: coordd.v1.JobService.ListCheckpoints:input_type -> coordd.v1.ListCheckpointsRequest
-	14, // 29: coordd.v1.JobService.GetCheckpoint:input_type -> coordd.v1.GetCheckpointRequest
-	16, // 30: coordd.v1.JobService.TriggerCheckpoint:input_type -> coordd.v1.TriggerCheckpointRequest
-	17, // 31: coordd.v1.JobService.WatchCheckpoints:input_type -> coordd.v1.WatchCheckpointsRequest
-	19, // 32: coordd.v1.JobService.AuditStorage:input_type -> coordd.v1.AuditStorageRequest
-	2,  // 33: coordd.v1.JobService.ListJobs:output_type -> coordd.v1.ListJobsResponse
-	5,  // 34: coordd.v1.JobService.GetJob:output_type -> coordd.v1.JobStatus
-	7,  // 35: coordd.v1.JobService.Operate:output_type -> coordd.v1.OperateResponse
-	9,  // 36: coordd.v1.JobService.DeleteJob:output_type -> coordd.v1.DeleteJobResponse
-	11, // 37: coordd.v1.JobService.RestoreJob:output_type -> coordd.v1.RestoreJobResponse
-	13, // 38: coordd.v1.JobService.ListCheckpoints:output_type -> coordd.v1.ListCheckpointsResponse
-	15, // 39: coordd.v1.JobService.GetCheckpoint:output_type -> coordd.v1.GetCheckpointResponse
-	28, // 40: coordd.v1.JobService.TriggerCheckpoint:output_type -> coordd.v1.CheckpointSummary
-	18, // 41: coordd.v1.JobService.WatchCheckpoints:output_type -> coordd.v1.WatchCheckpointsResponse
-	20, // 42: coordd.v1.JobService.AuditStorage:output_type -> coordd.v1.AuditStorageResponse
-	33, // [33:43] is the sub-list for method output_type
-	23, // [23:33] is the sub-list for method input_type
+	10, // 27: coordd.v1.JobService.RestartTask:input_type -> coordd.v1.RestartTaskRequest
+	12, // 28: coordd.v1.JobService.RestoreJob:input_type -> coordd.v1.RestoreJobRequest
+	14, // 29: coordd.v1.JobService.ListCheckpoints:input_type -> coordd.v1.ListCheckpointsRequest
+	16, // 30: coordd.v1.JobService.GetCheckpoint:input_type -> coordd.v1.GetCheckpointRequest
+	18, // 31: coordd.v1.JobService.TriggerCheckpoint:input_type -> coordd.v1.TriggerCheckpointRequest
+	19, // 32: coordd.v1.JobService.WatchCheckpoints:input_type -> coordd.v1.WatchCheckpointsRequest
+	21, // 33: coordd.v1.JobService.AuditStorage:input_type -> coordd.v1.AuditStorageRequest
+	2,  // 34: coordd.v1.JobService.ListJobs:output_type -> coordd.v1.ListJobsResponse
+	5,  // 35: coordd.v1.JobService.GetJob:output_type -> coordd.v1.JobStatus
+	7,  // 36: coordd.v1.JobService.Operate:output_type -> coordd.v1.OperateResponse
+	9,  // 37: coordd.v1.JobService.DeleteJob:output_type -> coordd.v1.DeleteJobResponse
+	11, // 38: coordd.v1.JobService.RestartTask:output_type -> coordd.v1.RestartTaskResponse
+	13, // 39: coordd.v1.JobService.RestoreJob:output_type -> coordd.v1.RestoreJobResponse
+	15, // 40: coordd.v1.JobService.ListCheckpoints:output_type -> coordd.v1.ListCheckpointsResponse
+	17, // 41: coordd.v1.JobService.GetCheckpoint:output_type -> coordd.v1.GetCheckpointResponse
+	30, // 42: coordd.v1.JobService.TriggerCheckpoint:output_type -> coordd.v1.CheckpointSummary
+	20, // 43: coordd.v1.JobService.WatchCheckpoints:output_type -> coordd.v1.WatchCheckpointsResponse
+	22, // 44: coordd.v1.JobService.AuditStorage:output_type -> coordd.v1.AuditStorageResponse
+	34, // [34:45] is the sub-list for method output_type
+	23, // [23:34] is the sub-list for method input_type
 	23, // [23:23] is the sub-list for extension type_name
 	23, // [23:23] is the sub-list for extension extendee
 	0,  // [0:23] is the sub-list for field type_name
@@ -2142,14 +2248,14 @@ func file_coordd_v1_job_proto_init() {
 	file_coordd_v1_checkpoint_proto_init()
 	file_coordd_v1_record_proto_init()
 	file_coordd_v1_spec_proto_init()
-	file_coordd_v1_job_proto_msgTypes[26].OneofWrappers = []any{}
+	file_coordd_v1_job_proto_msgTypes[28].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_coordd_v1_job_proto_rawDesc), len(file_coordd_v1_job_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   27,
+			NumMessages:   29,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -41,6 +41,8 @@ const (
 	JobServiceOperateProcedure = "/coordd.v1.JobService/Operate"
 	// JobServiceDeleteJobProcedure is the fully-qualified name of the JobService's DeleteJob RPC.
 	JobServiceDeleteJobProcedure = "/coordd.v1.JobService/DeleteJob"
+	// JobServiceRestartTaskProcedure is the fully-qualified name of the JobService's RestartTask RPC.
+	JobServiceRestartTaskProcedure = "/coordd.v1.JobService/RestartTask"
 	// JobServiceRestoreJobProcedure is the fully-qualified name of the JobService's RestoreJob RPC.
 	JobServiceRestoreJobProcedure = "/coordd.v1.JobService/RestoreJob"
 	// JobServiceListCheckpointsProcedure is the fully-qualified name of the JobService's
@@ -66,6 +68,9 @@ type JobServiceClient interface {
 	// Operate returns when the operation has ended. One that failed gives FailedPrecondition.
 	Operate(context.Context, *api.OperateRequest) (*api.OperateResponse, error)
 	DeleteJob(context.Context, *api.DeleteJobRequest) (*api.DeleteJobResponse, error)
+	// RestartTask fails a subtask's attempt, as for a drill or one that hangs. Its region restarts from
+	// the latest checkpoint. That does not count toward the job's limit of failures.
+	RestartTask(context.Context, *api.RestartTaskRequest) (*api.RestartTaskResponse, error)
 	// RestoreJob creates a job from a savepoint, with the savepoint's spec, and returns when it is copied in.
 	RestoreJob(context.Context, *api.RestoreJobRequest) (*api.RestoreJobResponse, error)
 	ListCheckpoints(context.Context, *api.ListCheckpointsRequest) (*api.ListCheckpointsResponse, error)
@@ -109,6 +114,12 @@ func NewJobServiceClient(httpClient connect.HTTPClient, baseURL string, opts ...
 			httpClient,
 			baseURL+JobServiceDeleteJobProcedure,
 			connect.WithSchema(jobServiceMethods.ByName("DeleteJob")),
+			connect.WithClientOptions(opts...),
+		),
+		restartTask: connect.NewClient[api.RestartTaskRequest, api.RestartTaskResponse](
+			httpClient,
+			baseURL+JobServiceRestartTaskProcedure,
+			connect.WithSchema(jobServiceMethods.ByName("RestartTask")),
 			connect.WithClientOptions(opts...),
 		),
 		restoreJob: connect.NewClient[api.RestoreJobRequest, api.RestoreJobResponse](
@@ -156,6 +167,7 @@ type jobServiceClient struct {
 	getJob            *connect.Client[api.GetJobRequest, api.JobStatus]
 	operate           *connect.Client[api.OperateRequest, api.OperateResponse]
 	deleteJob         *connect.Client[api.DeleteJobRequest, api.DeleteJobResponse]
+	restartTask       *connect.Client[api.RestartTaskRequest, api.RestartTaskResponse]
 	restoreJob        *connect.Client[api.RestoreJobRequest, api.RestoreJobResponse]
 	listCheckpoints   *connect.Client[api.ListCheckpointsRequest, api.ListCheckpointsResponse]
 	getCheckpoint     *connect.Client[api.GetCheckpointRequest, api.GetCheckpointResponse]
@@ -194,6 +206,15 @@ func (c *jobServiceClient) Operate(ctx context.Context, req *api.OperateRequest)
 // DeleteJob calls coordd.v1.JobService.DeleteJob.
 func (c *jobServiceClient) DeleteJob(ctx context.Context, req *api.DeleteJobRequest) (*api.DeleteJobResponse, error) {
 	response, err := c.deleteJob.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// RestartTask calls coordd.v1.JobService.RestartTask.
+func (c *jobServiceClient) RestartTask(ctx context.Context, req *api.RestartTaskRequest) (*api.RestartTaskResponse, error) {
+	response, err := c.restartTask.CallUnary(ctx, connect.NewRequest(req))
 	if response != nil {
 		return response.Msg, err
 	}
@@ -257,6 +278,9 @@ type JobServiceHandler interface {
 	// Operate returns when the operation has ended. One that failed gives FailedPrecondition.
 	Operate(context.Context, *api.OperateRequest) (*api.OperateResponse, error)
 	DeleteJob(context.Context, *api.DeleteJobRequest) (*api.DeleteJobResponse, error)
+	// RestartTask fails a subtask's attempt, as for a drill or one that hangs. Its region restarts from
+	// the latest checkpoint. That does not count toward the job's limit of failures.
+	RestartTask(context.Context, *api.RestartTaskRequest) (*api.RestartTaskResponse, error)
 	// RestoreJob creates a job from a savepoint, with the savepoint's spec, and returns when it is copied in.
 	RestoreJob(context.Context, *api.RestoreJobRequest) (*api.RestoreJobResponse, error)
 	ListCheckpoints(context.Context, *api.ListCheckpointsRequest) (*api.ListCheckpointsResponse, error)
@@ -296,6 +320,12 @@ func NewJobServiceHandler(svc JobServiceHandler, opts ...connect.HandlerOption) 
 		JobServiceDeleteJobProcedure,
 		svc.DeleteJob,
 		connect.WithSchema(jobServiceMethods.ByName("DeleteJob")),
+		connect.WithHandlerOptions(opts...),
+	)
+	jobServiceRestartTaskHandler := connect.NewUnaryHandlerSimple(
+		JobServiceRestartTaskProcedure,
+		svc.RestartTask,
+		connect.WithSchema(jobServiceMethods.ByName("RestartTask")),
 		connect.WithHandlerOptions(opts...),
 	)
 	jobServiceRestoreJobHandler := connect.NewUnaryHandlerSimple(
@@ -344,6 +374,8 @@ func NewJobServiceHandler(svc JobServiceHandler, opts ...connect.HandlerOption) 
 			jobServiceOperateHandler.ServeHTTP(w, r)
 		case JobServiceDeleteJobProcedure:
 			jobServiceDeleteJobHandler.ServeHTTP(w, r)
+		case JobServiceRestartTaskProcedure:
+			jobServiceRestartTaskHandler.ServeHTTP(w, r)
 		case JobServiceRestoreJobProcedure:
 			jobServiceRestoreJobHandler.ServeHTTP(w, r)
 		case JobServiceListCheckpointsProcedure:
@@ -379,6 +411,10 @@ func (UnimplementedJobServiceHandler) Operate(context.Context, *api.OperateReque
 
 func (UnimplementedJobServiceHandler) DeleteJob(context.Context, *api.DeleteJobRequest) (*api.DeleteJobResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("coordd.v1.JobService.DeleteJob is not implemented"))
+}
+
+func (UnimplementedJobServiceHandler) RestartTask(context.Context, *api.RestartTaskRequest) (*api.RestartTaskResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("coordd.v1.JobService.RestartTask is not implemented"))
 }
 
 func (UnimplementedJobServiceHandler) RestoreJob(context.Context, *api.RestoreJobRequest) (*api.RestoreJobResponse, error) {

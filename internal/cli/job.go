@@ -25,6 +25,7 @@ func newJob() *cobra.Command {
 		newJobWait(),
 		newJobStop(),
 		newJobResume(),
+		newJobRestartTask(),
 		newJobRescale(),
 		newJobDelete(),
 	)

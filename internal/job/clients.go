@@ -26,6 +26,10 @@ type client struct {
 func newClients() clients { return clients{work: map[string]*work{}} }
 
 func (j *Job) request(in Requested) {
+	if in.Restart != nil {
+		j.emit(Reply{Ticket: in.Ticket, Err: j.restartTask(in.Restart.Operator, int(in.Restart.Subtask))})
+		return
+	}
 	if len(j.clients.waiting) >= maxWaitingClients {
 		j.emit(Reply{Ticket: in.Ticket, Err: fault.New(fault.Limit, "%d requests already wait for job %q; try again later", maxWaitingClients, j.record.Spec.Name)})
 		return

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/coordd/coordd/api"
+	"github.com/coordd/coordd/internal/fault"
+	"github.com/coordd/coordd/internal/graph"
 )
 
 const (
@@ -57,6 +59,25 @@ func (j *Job) attemptFailed(a *attempt, failed *api.WorkerMessage_Failed) {
 		region.restartAt = region.backoff.next(j.now, firstRestartDelay)
 		j.count(fmt.Sprintf("task %s: %s", name, cause))
 	}
+}
+
+func (j *Job) restartTask(operator string, subtask int) error {
+	name := j.record.Spec.Name
+	if subtask >= int(graph.Operator(j.record.Spec, operator).GetParallelism()) {
+		return fault.New(fault.Invalid, "job %[1]q has no subtask %[2]d of %.140[3]q; `coordd job show %[1]s` lists its operators", name, subtask, operator)
+	}
+	if j.active() {
+		chain := j.run.graph.ChainOf(operator)
+		for _, a := range live(j.run.tasks) {
+			if t := a.task; t.chain == chain && t.key.index == subtask {
+				const cause = "a client asked for its restart"
+				j.report(Incident{Kind: "task", Reason: "request", Subject: t.key.String(), Cause: cause})
+				j.restart(t.region, cause)
+				return nil
+			}
+		}
+	}
+	return fault.New(fault.Conflict, "subtask %d of %q is not running; `coordd job show %s` says why", subtask, operator, name)
 }
 
 // restart takes a region down. Its coordinators hear of the failure now, and of the reset when it is

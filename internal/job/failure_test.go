@@ -191,3 +191,16 @@ func TestAWorkerHasAStatusBeforeAnyWork(t *testing.T) {
 	r.join(1, r.spec)
 	equal(t, "tasks in the first message", effectsOf[Send](r)[0].Message.GetStatus().GetOwnTasks(), 2)
 }
+
+func TestAClientRestartsOneTaskAndThatIsNotCounted(t *testing.T) {
+	spec := sourceSpec(2)
+	spec.MaxFailures = new(uint32(0))
+	r := running(t, spec)
+	r.step(Requested{Ticket: 1, Restart: &api.RestartTaskRequest{Operator: "write", Subtask: 1}})
+	equal(t, "resets", callsOf[SubtaskReset](r), []SubtaskReset{{Subtask: 1, Checkpoint: 1}})
+	r.step(Requested{Ticket: 2, Restart: &api.RestartTaskRequest{Operator: "write", Subtask: 2}})
+	replies := effectsOf[Reply](r)
+	if replies[0].Err != nil || !strings.Contains(replies[1].Err.Error(), `no subtask 2 of "write"`) {
+		t.Fatal(replies)
+	}
+}

@@ -93,12 +93,13 @@ type Imported struct {
 // Ticket pairs a client's request with its Reply.
 type Ticket uint64
 
-// Requested is a client's request. Exactly one of Trigger, Operation and Delete is set.
+// Requested is a client's request. Exactly one field beside the ticket is set.
 type Requested struct {
 	Ticket    Ticket
 	Trigger   bool
 	Operation *api.Operation
 	Delete    *api.Command_Delete
+	Restart   *api.RestartTaskRequest
 }
 
 // Withdrawn says that a client no longer waits. What was accepted goes on.

@@ -152,6 +152,14 @@ func (s *Service) DeleteJob(ctx context.Context, req *api.DeleteJobRequest) (*ap
 	})
 }
 
+// RestartTask fails a subtask's attempt.
+func (s *Service) RestartTask(ctx context.Context, req *api.RestartTaskRequest) (*api.RestartTaskResponse, error) {
+	return serveJob(ctx, s, req.Job, func(ctx context.Context, r *runner) (*api.RestartTaskResponse, error) {
+		_, err := r.request(ctx, job.Requested{Restart: req})
+		return &api.RestartTaskResponse{}, err
+	})
+}
+
 // AuditStorage checks every referenced file and looks for orphans.
 func (s *Service) AuditStorage(ctx context.Context, req *api.AuditStorageRequest) (*api.AuditStorageResponse, error) {
 	return serve(ctx, s, func(ctx context.Context, t *term) (*api.AuditStorageResponse, error) {
@@ -161,6 +169,9 @@ func (s *Service) AuditStorage(ctx context.Context, req *api.AuditStorageRequest
 			return nil, context.Cause(ctx)
 		case err != nil:
 			return nil, fault.New(fault.Conflict, "%w", err)
+		case t.raft.Linearize(ctx) != nil:
+			// Files that a successor has rightly deleted would be reported as missing.
+			return nil, errNotLeading
 		}
 		return response, nil
 	})

@@ -71,6 +71,7 @@ func newRoutes(cfg Config) routes {
 		apiconnect.JobServiceOperateProcedure:           {least: admin, handler: jobs},
 		apiconnect.JobServiceDeleteJobProcedure:         {least: admin, handler: jobs},
 		apiconnect.JobServiceRestoreJobProcedure:        {least: admin, handler: jobs},
+		apiconnect.JobServiceRestartTaskProcedure:       {least: admin, handler: jobs},
 		apiconnect.JobServiceTriggerCheckpointProcedure: {least: admin, handler: jobs},
 		apiconnect.JobServiceAuditStorageProcedure:      {least: admin, handler: jobs},
 		apiconnect.ClusterServiceInitProcedure:          {least: admin, handler: cluster},

@@ -41,6 +41,10 @@ func (f *forwarder) GetCheckpoint(ctx context.Context, req *api.GetCheckpointReq
 	return unary(ctx, f, req, f.cfg.Jobs.GetCheckpoint, jobClient.GetCheckpoint)
 }
 
+func (f *forwarder) RestartTask(ctx context.Context, req *api.RestartTaskRequest) (*api.RestartTaskResponse, error) {
+	return unary(ctx, f, req, f.cfg.Jobs.RestartTask, jobClient.RestartTask)
+}
+
 func (f *forwarder) TriggerCheckpoint(ctx context.Context, req *api.TriggerCheckpointRequest) (*api.CheckpointSummary, error) {
 	return unary(ctx, f, req, f.cfg.Jobs.TriggerCheckpoint, jobClient.TriggerCheckpoint)
 }
