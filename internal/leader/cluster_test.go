@@ -27,6 +27,10 @@ type testCluster struct {
 }
 
 func startCluster(t *testing.T, size int, kinds map[string]coordinator.Factory) *testCluster {
+	return startClusterOn(t, t.TempDir(), size, kinds)
+}
+
+func startClusterOn(t *testing.T, storage string, size int, kinds map[string]coordinator.Factory) *testCluster {
 	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Minute)
 	t.Cleanup(cancel)
 	c := &testCluster{t: t, ctx: ctx}
@@ -42,7 +46,7 @@ func startCluster(t *testing.T, size int, kinds map[string]coordinator.Factory) 
 	c.must(err)
 	t.Cleanup(first.Close)
 	c.Client = first
-	_, err = c.Cluster().Init(ctx, &api.ClusterInitRequest{Storage: t.TempDir()})
+	_, err = c.Cluster().Init(ctx, &api.ClusterInitRequest{Storage: storage})
 	c.must(err)
 	for _, addr := range c.addrs[1:] {
 		_, err = c.Cluster().Join(ctx, &api.ClusterJoinRequest{Address: addr})
