@@ -25,7 +25,9 @@ type fault struct {
 // strike is one occurrence of a fault.
 type strike struct {
 	*run
-	ctx     context.Context
+	ctx context.Context
+	// raging ends with the storm. Until then a fault may wait for a process to run into it.
+	raging  context.Context
 	dice    *rand.Rand
 	victims []*proc
 	lasts   time.Duration
@@ -162,7 +164,7 @@ func breakConnections(s *strike) bool {
 }
 
 func transfer(s *strike) bool {
-	ctx, cancel := context.WithTimeout(s.ctx, 3*time.Second)
+	ctx, cancel := context.WithTimeout(s.ctx, 10*time.Second)
 	defer cancel()
 	_, err := s.fleet.client.Cluster().Transfer(ctx, &api.ClusterTransferRequest{})
 	return err == nil
@@ -195,6 +197,11 @@ func (r *run) order(name, content string) bool {
 	return err == nil
 }
 
+func (r *run) exists(name string) bool {
+	_, err := os.Stat(r.fleet.control(name))
+	return err == nil
+}
+
 // withdraw removes a control file, and reports whether it was there.
 func (r *run) withdraw(name string) bool { return os.Remove(r.fleet.control(name)) == nil }
 
@@ -204,6 +211,7 @@ func trouble(site, mode string) func(*strike) bool {
 			return false
 		}
 		s.withdraw(site + ".struck")
+		within(s.raging, 10*time.Second, func() bool { return s.exists(site + ".struck") })
 		sleep(s.ctx, s.lasts)
 		defer s.withdraw(site)
 		return s.withdraw(site + ".struck")
@@ -218,10 +226,7 @@ func crashes(steps ...string) (list []fault) {
 				if !s.order(point, "") {
 					return false
 				}
-				within(s.ctx, 4*time.Second, func() bool {
-					_, err := os.Stat(s.fleet.control(point))
-					return err != nil
-				})
+				within(s.raging, longestStorm, func() bool { return !s.exists(point) })
 				return !s.withdraw(point)
 			}})
 		}

@@ -41,6 +41,7 @@ type proc struct {
 	log       tail
 	downUntil time.Time
 	judged    bool // its latest exit has been looked at
+	joining   bool // it may not know its cluster yet
 	leaving   bool // it is being removed from the cluster
 }
 
@@ -194,8 +195,9 @@ func (f *fleet) revive() error {
 	return nil
 }
 
-// injected matches the last words of a pipe that met a storage fault as it started or tidied up.
-var injected = regexp.MustCompile(`(?m)^coordd: .*(input/output error|no space left on device)`)
+// injected matches the last words of a pipe that met a storage fault as it started or tidied up, or that
+// gave up waiting for a troubled worker to create the staging. Were that really lost, the job would not finish.
+var injected = regexp.MustCompile(`(?m)^coordd: .*(input/output error|no space left on device|does not see the job's staging)`)
 
 // excused reports whether a process had a reason to exit with the code, which is -1 after a signal.
 func excused(code int, lastLines string, worker, leaving bool) bool {

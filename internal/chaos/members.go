@@ -22,7 +22,7 @@ func (f *fleet) startNode() (*proc, error) {
 	})]
 	f.serial++
 	name := fmt.Sprintf("n%d", f.serial)
-	p := &proc{seat: s, api: apiconnect.NewJobServiceClient(client.HTTP(f.dialer), f.dialer.URL(s.listen), client.Options())}
+	p := &proc{seat: s, joining: f.serial > 1, api: apiconnect.NewJobServiceClient(client.HTTP(f.dialer), f.dialer.URL(s.listen), client.Options())}
 	return f.spawn(p, name, f.cfg.Coordd, "serve", "--id", name, "--listen", s.listen, "--advertise", s.advertise, "--data", filepath.Join(f.cfg.Dir, name))
 }
 
@@ -31,10 +31,14 @@ func (f *fleet) grow(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return eventually(ctx, p.Name+" to join", func(ctx context.Context) error {
+	err = eventually(ctx, p.Name+" to join", func(ctx context.Context) error {
 		_, err := f.client.Cluster().Join(ctx, &api.ClusterJoinRequest{Address: p.advertise})
 		return err
 	})
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	p.joining = false
+	return err
 }
 
 func (f *fleet) shrink(ctx context.Context, p *proc) error {

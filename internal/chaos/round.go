@@ -15,7 +15,7 @@ import (
 	"github.com/coordd/coordd/api"
 )
 
-const shortestStorm, longestStorm = 10 * time.Second, time.Minute
+const shortestStorm, longestStorm = 20 * time.Second, time.Minute
 
 // round is the life of two jobs.
 type round struct {

@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -32,19 +33,28 @@ func (d *deck) deal(missed []string) fault {
 // storm inflicts bursts of one to three overlapping faults, until the jobs have finished or the time
 // is up. It returns when every fault is over.
 func (r *round) storm(ctx context.Context, limit time.Duration) {
+	var strikes sync.WaitGroup
+	defer strikes.Wait()
+	raging, calm := context.WithTimeout(ctx, limit)
+	defer calm()
 	dice := r.fork()
-	for began := time.Now(); time.Since(began) < limit && !r.finished() && ctx.Err() == nil; {
-		var burst sync.WaitGroup
+	for !r.finished() && raging.Err() == nil {
+		var open atomic.Int32
 		for range 1 + dice.IntN(3) {
 			f := r.deck.deal(r.report.missed())
-			s := &strike{run: r.run, ctx: ctx, dice: rand.New(rand.NewPCG(dice.Uint64(), 0))}
-			burst.Go(func() { s.land(f) })
-			sleep(ctx, between(dice, 0, 400*time.Millisecond))
+			s := &strike{run: r.run, ctx: ctx, raging: raging, dice: rand.New(rand.NewPCG(dice.Uint64(), 0))}
+			open.Add(1)
+			strikes.Go(func() {
+				defer open.Add(-1)
+				s.land(f)
+			})
+			sleep(raging, between(dice, 0, 400*time.Millisecond))
 		}
-		burst.Wait()
+		// The limits keep up the pace on a busy machine. A long fault overlaps the next bursts.
+		within(raging, 2*time.Second, func() bool { return open.Load() == 0 })
 		// Most bursts meet jobs that have recovered, and the others meet a recovery.
 		if dice.IntN(4) > 0 {
-			r.awaitProgress(ctx, 4*time.Second)
+			r.awaitProgress(raging, 3*time.Second)
 		}
 	}
 }

@@ -56,7 +56,8 @@ func (c *caller) keep(ctx context.Context, h habit) {
 func try[Req, Resp any](ctx context.Context, c *caller, method func(apiconnect.JobServiceClient, context.Context, *Req) (*Resp, error), req *Req) (*Resp, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	resp, err := method(pick(c.dice, c.fleet.nodes()).api, ctx, req)
+	members := c.fleet.where(func(p *proc) bool { return p.job == nil && !p.joining })
+	resp, err := method(pick(c.dice, members).api, ctx, req)
 	if err != nil {
 		c.report.add(failedCalls, 1)
 	}
