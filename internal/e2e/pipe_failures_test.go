@@ -143,7 +143,7 @@ func TestPipeSurvives(t *testing.T) {
 		}
 
 		p.must(os.Rename(staging, p.path("aside")))
-		p.exits(p.start(), 1, "staged output is lost")
+		p.exits(p.start(), 1, staging, "the staging was deleted")
 		p.must(os.Rename(p.path("aside"), staging))
 		p.exits(p.start(), 0)
 		p.expectInput()
