@@ -173,7 +173,9 @@ func (s *Snapshot) store(ctx context.Context, blobs []*blob) error {
 		return err
 	}
 	for _, b := range blobs {
-		b.piece.File = first[b.id].piece.File
+		if b.piece.File = first[b.id].piece.File; b.piece.File == nil {
+			return fmt.Errorf("upload state %q of operator %q: %w: Write ended its goroutine", b.id.state, b.id.operator, ErrPanic)
+		}
 	}
 	return nil
 }
