@@ -14,7 +14,7 @@ type List[V any] struct {
 }
 
 // OpenList returns the subtask's list of that name, as of the restored checkpoint. Call it from
-// Open, once for each name.
+// Open, once for each name. A list that an attempt does not open is kept as it is.
 func OpenList[V any](ctx context.Context, t *Task, name string, codec Codec[V]) (*List[V], error) {
 	if codec.Append == nil || codec.Decode == nil {
 		return nil, Fatal(fmt.Errorf("list %q needs a codec", name))

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -125,6 +126,35 @@ func TestListsAreDealtOutAndRestoredFilesReused(t *testing.T) {
 	}
 }
 
+func TestAListThatIsNotOpenedIsKept(t *testing.T) {
+	for _, limit := range []int{0, 1000} {
+		cfg := Config{Store: storage.NewMemory(), InlineLimit: limit}
+		s := start(cfg, 0, 1, nil)
+		saved, files := s.save(t, 1, s.list("a", "b", "c"))
+
+		// One half keeps its file. The other must upload it again.
+		halves := deal(2, saved)
+		first, second := start(cfg, 0, 2, halves[0]), start(cfg, 1, 2, halves[1])
+		second.Aborted(2, files)
+		ofFirst, fresh := first.save(t, 3, nil)
+		ofSecond, _ := second.save(t, 3, nil)
+		if len(fresh) > 0 {
+			t.Fatal("the restored list was uploaded again")
+		}
+		wantError(t, first.Begin(4).AddFile(first.op, "l", File{ID: "f"}), "already has a list of that name")
+
+		s = start(cfg, 0, 1, deal(1, ofFirst, ofSecond)[0])
+		elements, err := s.op.List(t.Context(), "l")
+		must(t, err)
+		if got := fmt.Sprintf("%s", elements); got != "[a b c]" {
+			t.Fatalf("got %s", got)
+		}
+		if emptied, _ := s.save(t, 5, s.list()); len(emptied) > 0 {
+			t.Fatalf("a list that was emptied is saved as %v", emptied)
+		}
+	}
+}
+
 func TestARawFileKeepsItsNarrowedRange(t *testing.T) {
 	cfg := Config{Store: storage.NewMemory()}
 	s := start(cfg, 0, 1, nil)
@@ -161,6 +191,7 @@ func TestAFailedUploadLeavesNoFile(t *testing.T) {
 	for name, write := range map[string]func(cancel func()) error{
 		"disk on fire":     func(func()) error { return errors.New("disk on fire") },
 		"panic: oops":      func(func()) error { panic("oops") },
+		"its goroutine":    func(func()) error { runtime.Goexit(); return nil },
 		"context canceled": func(cancel func()) error { cancel(); return context.Canceled },
 	} {
 		store := storage.NewMemory()

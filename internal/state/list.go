@@ -10,10 +10,15 @@ import (
 	"github.com/coordd/coordd/api"
 )
 
-// SetList saves a copy of a list. A list that a snapshot does not set is empty in its checkpoint.
+// SetList saves a copy of a list. A restored list stays as it is until it is read or set. From then
+// on, it is empty in a checkpoint whose snapshot does not set it.
 func (s *Snapshot) SetList(op *Operator, name string, elements [][]byte) error {
-	if err := s.claim(op, name, kindList); err != nil || len(elements) == 0 {
+	if err := s.claim(op, name, kindList); err != nil {
 		return err
+	}
+	delete(op.restored, name)
+	if len(elements) == 0 {
+		return nil
 	}
 	size := 0
 	for _, e := range elements {
@@ -35,7 +40,7 @@ func (s *Snapshot) SetList(op *Operator, name string, elements [][]byte) error {
 	return nil
 }
 
-// List returns the restored elements of a list, which the caller may keep and change.
+// List returns the restored elements of a list, which the caller may keep and change. Call it once.
 func (op *Operator) List(ctx context.Context, name string) ([][]byte, error) {
 	pieces, err := op.pieces(name, kindList)
 	if err != nil {
@@ -54,6 +59,7 @@ func (op *Operator) List(ctx context.Context, name string) ([][]byte, error) {
 			op.keeper.restored(op.content(name, listID(data[headerSize:])), p.File)
 		}
 	}
+	delete(op.restored, name)
 	return elements, nil
 }
 

@@ -42,13 +42,12 @@ func (k *Keeper) Operator(name string, groups KeyGroups, restored []*api.Piece) 
 	}
 	for state, pieces := range op.restored {
 		switch kindOf(pieces[0]) {
-		case kindMap:
+		case kindMap, kindList:
 			for i, p := range pieces {
 				k.restored(op.content(state, restoredID(i)), p.File)
 			}
 		case kindFile:
 			op.offerFiles(state, pieces)
-		case kindList: // its identity is its hash, which is known once it is read
 		}
 	}
 	k.operators = append(k.operators, op)

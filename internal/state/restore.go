@@ -148,20 +148,30 @@ func (m *Map) replay(data []byte) {
 }
 
 func (op *Operator) hasMap(name string) bool {
-	pieces := op.restored[name]
-	return op.maps[name] != nil || len(pieces) > 0 && kindOf(pieces[0]) == kindMap
+	return op.maps[name] != nil || op.restoredAs(name) == kindMap
 }
 
-// unopenedMaps passes on the restored Maps that this attempt has not opened, so that code which
-// opens one late, or only sometimes, loses nothing.
-func (op *Operator) unopenedMaps() []*blob {
+// restoredAs returns the kind of a restored state, or 0. A Map or a list counts until it is opened.
+func (op *Operator) restoredAs(name string) kind {
+	if pieces := op.restored[name]; len(pieces) > 0 {
+		return kindOf(pieces[0])
+	}
+	return 0
+}
+
+// unopened passes on the restored Maps and lists that this attempt has not opened, so that code
+// which opens one late, or only sometimes, loses nothing.
+func (op *Operator) unopened() []*blob {
 	var blobs []*blob
 	for _, name := range slices.Sorted(maps.Keys(op.restored)) {
-		if !op.hasMap(name) {
+		if k := op.restoredAs(name); k != kindMap && k != kindList {
 			continue
 		}
 		for i, p := range op.restored[name] {
-			b := &blob{id: op.content(name, restoredID(i)), piece: mapPiece(name, p.Start, p.End)}
+			b := &blob{
+				id:    op.content(name, restoredID(i)),
+				piece: &api.Piece{Name: name, Keyed: p.Keyed, Start: p.Start, End: p.End, Meta: p.Meta},
+			}
 			if p.File == nil {
 				b.header = p.Inline
 			} else {

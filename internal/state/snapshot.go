@@ -63,6 +63,8 @@ func (s *Snapshot) claim(op *Operator, state string, k kind) error {
 	taken := s.kinds[[2]string{op.name, state}]
 	if op.hasMap(state) {
 		taken = kindMap
+	} else if k != kindList && op.restoredAs(state) == kindList {
+		taken = kindList
 	}
 	if taken != 0 && (taken != k || k == kindList) {
 		return op.errorf(state, "the snapshot already has %v of that name; give each state its own name", taken)
@@ -81,7 +83,7 @@ func (s *Snapshot) Seal() {
 		for _, state := range slices.Sorted(maps.Keys(op.maps)) {
 			s.blobs = append(s.blobs, op.maps[state].capture()...)
 		}
-		s.blobs = append(s.blobs, op.unopenedMaps()...)
+		s.blobs = append(s.blobs, op.unopened()...)
 	}
 }
 
@@ -94,7 +96,7 @@ func (s *Snapshot) Upload(ctx context.Context) (map[string][]*api.Piece, error) 
 	blobs := s.blobs
 	s.blobs = nil
 	for _, b := range blobs {
-		if kindOf(b.piece) == kindList {
+		if b.id.id == "" { // a list that was set
 			b.id.id = listID(b.parts[0])
 		}
 	}
