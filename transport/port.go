@@ -29,6 +29,9 @@ type Config struct {
 	TLSDir string
 	// Insecure allows plaintext on an address other than loopback.
 	Insecure bool
+	// Worker marks the port of a worker, whose peers need no node certificate even
+	// if it holds one itself.
+	Worker bool
 	// Log may be nil.
 	Log hclog.Logger
 }
@@ -63,7 +66,7 @@ func Listen(cfg Config) (*Port, error) {
 
 	ctx, cancel := context.WithCancel(context.Background())
 	p := &Port{listener: listener, certs: certs, cancel: cancel}
-	p.dialer = newDialer(certs, p.Role() == RoleNode)
+	p.dialer = newDialer(certs, p.Role() == RoleNode && !cfg.Worker)
 	p.server = &http.Server{
 		Protocols:         new(http.Protocols),
 		HTTP2:             http2Config(),

@@ -63,7 +63,7 @@ type Network struct {
 // Listen opens the port.
 func Listen(cfg Config) (*Network, error) {
 	port, err := transport.Listen(transport.Config{
-		Listen: cmp.Or(cfg.Listen, "127.0.0.1:0"), TLSDir: cfg.TLSDir, Insecure: cfg.Insecure, Log: cfg.Log,
+		Listen: cmp.Or(cfg.Listen, "127.0.0.1:0"), TLSDir: cfg.TLSDir, Insecure: cfg.Insecure, Worker: true, Log: cfg.Log,
 	})
 	if err != nil {
 		return nil, fmt.Errorf("open the port for edges: %w", err)

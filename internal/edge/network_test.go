@@ -129,7 +129,7 @@ func TestEdgesNeedAWorkerOrNodeCertificateOfTheSameAuthority(t *testing.T) {
 	receiver := listen(t, Config{TLSDir: ca.Issue(t, transport.RoleWorker)})
 	for _, sender := range []struct{ dir, refusal string }{
 		{ca.Issue(t, transport.RoleWorker), ""},
-		{ca.Issue(t, transport.RoleNode), "not a node"},
+		{ca.Issue(t, transport.RoleNode), ""},
 		{ca.Issue(t, transport.RoleAdmin), "role worker or node"},
 		{pkitest.New(t).Issue(t, transport.RoleWorker), "not trusted"},
 		{"", "to the worker at"},
