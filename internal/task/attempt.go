@@ -2,6 +2,7 @@ package task
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"sync/atomic"
@@ -174,9 +175,10 @@ func (a *Attempt) watchEdges() {
 	select {
 	case <-a.ctx.Done():
 	case <-a.region.Context().Done():
-		// After the last snapshot, peers that have heard of its completion hang up.
-		if a.last.Load() == 0 {
-			a.fail(edgeError{context.Cause(a.region.Context())})
+		// The completion of the last snapshot closes the edges. One that breaks before that may not
+		// have delivered its barrier, and the other end may never know.
+		if cause := context.Cause(a.region.Context()); a.last.Load() == 0 || errors.Is(cause, edge.ErrBroken) {
+			a.fail(edgeError{cause})
 		}
 	}
 }

@@ -3,6 +3,7 @@ package task_test
 import (
 	"context"
 	"errors"
+	"net"
 	"testing"
 
 	"github.com/coordd/coordd/api"
@@ -170,4 +171,25 @@ func TestTheCauseOfAFailureComesBeforeAnyBrokenEdge(t *testing.T) {
 
 	downstream.send(cancel(2))
 	assertFailure(t, upstream.failure(1), api.WorkerMessage_Failed_KIND_EDGE, downstream.hello.EdgeAddress)
+}
+
+// The receiver never saw a stream, so only the sender can say that its barrier will not arrive.
+func TestAnEdgeThatCannotConnectFailsAnAttemptAfterItsLastSnapshot(t *testing.T) {
+	mute, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer mute.Close()
+	r := newRig(t, worker.JobSpec{}, worker.Source[string]{})
+	worker.Add(byRecord(r.rows), "sink", sink(handler{}))
+	s := start(t, r.job)
+	tasks := []*api.LeaderMessage_Deployment{placement(1, "source", 0), placement(2, "sink", 0)}
+	peers := s.peers(tasks...)
+	peers[1].EdgeAddress = mute.Addr().String()
+	s.send(deployment(&api.LeaderMessage_Deploy{Tasks: tasks[:1], Peers: peers}))
+	s.running(tasks[0])
+	s.send(trigger(1, final, 1))
+	s.ack(1, 1)
+	_ = mute.Close()
+	assertFailure(t, s.failure(1), api.WorkerMessage_Failed_KIND_EDGE, peers[1].EdgeAddress)
 }
