@@ -54,14 +54,19 @@ func TestAWorkerSendsHeartbeatsAndDropsASilentLeader(t *testing.T) {
 	}
 }
 
-func TestAWorkerThatIsBlockedOnAFrozenLeaderDropsIt(t *testing.T) {
-	l, r := newLeader(t), newRig(t, worker.JobSpec{}, worker.Source[string]{})
+func TestAWorkerThatIsBlockedOnAFrozenLeaderDropsItWhenAnotherIsAnnounced(t *testing.T) {
+	l, r, queued := newLeader(t), newRig(t, worker.JobSpec{}, worker.Source[string]{}), make(chan struct{})
 	worker.Add(r.rows, "flood", worker.Sink[string]{
 		Coordinator: &worker.Coordinator{Kind: "custom"},
 		Open: func(_ context.Context, task *worker.Task, _ *worker.Output[struct{}]) (handler, error) {
 			h := newJournal().handler("")
 			h.Event = func(context.Context, []byte) (err error) {
-				for err == nil {
+				// The leader reads one request. Two more than the queue holds mean that the worker has
+				// begun to send the second, which is larger than the stream's window.
+				for sent := 0; err == nil; sent++ {
+					if sent == 2*api.MaxMessageSize/api.MaxPayloadSize+2 {
+						close(queued)
+					}
 					err = task.Request(make([]byte, api.MaxPayloadSize))
 				}
 				return err
@@ -70,9 +75,11 @@ func TestAWorkerThatIsBlockedOnAFrozenLeaderDropsIt(t *testing.T) {
 		},
 	})
 	l.run(r.job)
-	s := l.accept().welcome(func(w *api.LeaderMessage_Welcome) { w.SilenceMillis = 500 })
+	s := l.accept().welcome()
 	s.place(placement(1, "source", 0))
 	s.send(event(1, "flood", nil))
+	await(t, "the worker's queue to fill", queued)
+	l.elect()
 	l.accept()
 }
 

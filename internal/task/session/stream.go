@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"net/http"
 	"sync"
 	"time"
 
@@ -79,7 +78,7 @@ func (s *stream) hello() *api.WorkerMessage {
 func (s *stream) exchange(leader *client.Leader, helpers *sync.WaitGroup) error {
 	watchdog := time.AfterFunc(s.silence, func() { s.cancel(errSilent) })
 	defer watchdog.Stop()
-	conn, err := apiconnect.NewWorkerServiceClient(hangingUp{leader.HTTP}, leader.URL, client.Options()).Attach(s.ctx)
+	conn, err := apiconnect.NewWorkerServiceClient(leader.HTTP, leader.URL, client.Options()).Attach(s.ctx)
 	if err != nil {
 		return err
 	}
@@ -109,19 +108,6 @@ func (s *stream) exchange(leader *client.Leader, helpers *sync.WaitGroup) error 
 		}
 		watchdog.Reset(s.silence)
 	}
-}
-
-// hangingUp closes a response as soon as its request is cancelled. HTTP/2 by itself does not notice
-// while it is sending the request, as when a frozen leader has stopped reading.
-type hangingUp struct{ client *http.Client }
-
-func (h hangingUp) Do(req *http.Request) (*http.Response, error) {
-	resp, err := h.client.Do(req)
-	if err == nil {
-		body := resp.Body
-		context.AfterFunc(req.Context(), func() { _ = body.Close() })
-	}
-	return resp, err
 }
 
 // handOver asks the leader to move the work away once leave has ended.
