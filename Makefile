@@ -9,6 +9,7 @@ MODULES  := examples/postgres internal/dashboard/uitest
 # Tools are built at these versions into $(TOOLS), and stay out of go.mod.
 golangci-lint         := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 buf                   := github.com/bufbuild/buf/cmd/buf@v1.75.0
+apidiff               := golang.org/x/exp/cmd/apidiff@v0.0.0-20261121134650-e1094eeca1b5
 protoc-gen-go         := google.golang.org/protobuf/cmd/protoc-gen-go@v1.36.12
 protoc-gen-connect-go := connectrpc.com/connect/cmd/protoc-gen-connect-go@v1.21.1
 
@@ -21,7 +22,7 @@ RACE ?= $(shell $(GO) list -race runtime/race >/dev/null 2>&1 && echo -race)
 
 LDFLAGS := $(if $(VERSION),-X github.com/coordd/coordd/internal/version.Version=$(VERSION))
 
-.PHONY: bench build install dist check-packages test linter lint generate demo failover rolling-restart partition sim chaos test-s3 test-ui test-python test-postgres help
+.PHONY: api-tools check-api baselines bench build install dist check-packages test linter lint generate demo failover rolling-restart partition sim mutants fuzz chaos test-s3 test-ui test-python test-postgres help
 
 build: ## Write bin/coordd
 	$(GO) build -ldflags '$(LDFLAGS)' -o bin/coordd ./cmd/coordd
@@ -48,6 +49,16 @@ lint: linter ## Run golangci-lint, go vet and shellcheck
 	for module in $(MODULES); do (cd $$module && "$(CURDIR)/$(TOOLS)/golangci-lint" run --allow-serial-runners) || exit; done
 	shellcheck --external-sources --source-path=SCRIPTDIR scripts/*.sh scripts/flink/*.sh .ci/run
 
+api-tools:
+	$(call tool,buf)
+	$(call tool,apidiff)
+
+check-api: build api-tools ## Fail on a breaking change to the Go API, the schema or the command line
+	scripts/check-api.sh
+
+baselines: build api-tools ## Renew what check-api compares with
+	scripts/check-api.sh --write
+
 generate: ## Write api/ from the protobuf schema
 	$(call tool,buf)
 	$(call tool,protoc-gen-go)
@@ -68,6 +79,12 @@ partition: build ## Cut the network under a job (Linux, as root)
 
 sim: ## Run the simulator (SEED=n RUNS=n)
 	$(GO) run ./internal/sim/cmd -seed $(or $(SEED),1) -runs $(or $(RUNS),2000)
+
+mutants: ## Plant known bugs, one at a time, and show which tests catch each (ONLY=names)
+	$(GO) run ./internal/mutants $(ONLY)
+
+fuzz: ## Run each fuzz target in turn (FUZZTIME=10s PACKAGES=patterns)
+	GO='$(GO)' scripts/fuzz.sh $(or $(FUZZTIME),10s) $(PACKAGES)
 
 chaos: ## Run real processes under faults, and check them (Linux; DURATION=2m SEED=n)
 	$(GO) build -tags crashpoints -o bin/chaos/ ./cmd/coordd ./examples/wordcount
