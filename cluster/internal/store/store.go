@@ -39,7 +39,11 @@ const (
 
 var (
 	recordKey = []byte("MemberRecord")
-	termKey   = []byte("CurrentTerm")
+
+	// These keys are Raft's.
+	termKey      = []byte("CurrentTerm")
+	voteTermKey  = []byte("LastVoteTerm")
+	candidateKey = []byte("LastVoteCand")
 )
 
 // Options describes a store.
@@ -117,7 +121,7 @@ func (s *Store) prepare() error {
 	if err != nil {
 		return err
 	}
-	s.Snapshots, s.Votes = snapshots{files, s}, votes{s.bolt, s}
+	s.Snapshots, s.Votes = snapshots{files, s}, &votes{StableStore: s.bolt, s: s}
 	if s.Logs, err = raft.NewLogCache(cachedLogLen, logs{s.bolt, s}); err != nil {
 		return err
 	}

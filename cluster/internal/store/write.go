@@ -1,6 +1,7 @@
 package store
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"runtime"
@@ -85,21 +86,32 @@ func (s *Store) halt(err error) {
 	runtime.Goexit()
 }
 
-// votes holds Raft's term and vote.
+// votes holds Raft's term and vote. Raft writes them from one goroutine.
 type votes struct {
 	raft.StableStore
 	s *Store
+	// voteTerm is the term of the vote whose candidate Raft sets next.
+	voteTerm uint64
 }
 
-func (v votes) Set(key, value []byte) error {
+// Set stores a vote's candidate before its term. In Raft's order, a crash between
+// the two would leave the last candidate with a vote in the new term, which Raft
+// repeats without a look at its log. In this order it leaves a vote in a term
+// that is over.
+func (v *votes) Set(key, value []byte) error {
 	v.s.persist(func() error { return v.StableStore.Set(key, value) })
+	if bytes.Equal(key, candidateKey) {
+		v.s.persist(func() error { return v.StableStore.SetUint64(voteTermKey, v.voteTerm) })
+	}
 	return nil
 }
 
 // SetUint64 skips a value that is stored already. Raft rewrites its term as it
 // starts, on the goroutine that starts it, which must not be held or ended.
-func (v votes) SetUint64(key []byte, value uint64) error {
-	if old, _ := v.GetUint64(key); old != value {
+func (v *votes) SetUint64(key []byte, value uint64) error {
+	if bytes.Equal(key, voteTermKey) {
+		v.voteTerm = value
+	} else if old, _ := v.GetUint64(key); old != value {
 		v.s.persist(func() error { return v.StableStore.SetUint64(key, value) })
 	}
 	return nil
