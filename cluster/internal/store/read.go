@@ -17,6 +17,7 @@ import (
 
 	"github.com/hashicorp/raft"
 	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
+	"go.etcd.io/bbolt"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/coordd/coordd/api"
@@ -70,6 +71,9 @@ func read(dir string, use func(*contents) error) error {
 	if info, err := os.Stat(filepath.Join(dir, boltFile)); errors.Is(err, fs.ErrNotExist) || (err == nil && info.Size() == 0) {
 		return absent("it is missing or empty")
 	}
+	if !marked && bare(dir) {
+		return absent("it holds nothing")
+	}
 	if err := guard(dir, func() (err error) { c.bolt, err = openBolt(dir, true); return err }); err != nil {
 		return err
 	}
@@ -81,6 +85,24 @@ func read(dir string, use func(*contents) error) error {
 		return absent("it holds no identity")
 	}
 	return use(c)
+}
+
+// bare reports whether the bolt file is sound and has no bucket, as after a crash
+// in the first start. The buckets are made in a write of their own.
+func bare(dir string) (empty bool) {
+	_ = guard(dir, func() error {
+		db, err := bbolt.Open(filepath.Join(dir, boltFile), 0o600, &bbolt.Options{Timeout: lockWait, ReadOnly: true})
+		if err != nil {
+			return err
+		}
+		defer func() { _ = db.Close() }()
+		return db.View(func(tx *bbolt.Tx) error {
+			first, _ := tx.Cursor().First()
+			empty = first == nil
+			return nil
+		})
+	})
+	return empty
 }
 
 func checkVersion(dir string) (marked bool, err error) {
