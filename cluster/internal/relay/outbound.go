@@ -45,6 +45,12 @@ func (r *Relay) send(call func() error) (err error) {
 // in term. Raft counts the failures that it sees, and then waits for up to ten
 // seconds even when the follower is back.
 func (r *Relay) insist(id raft.ServerID, term uint64, call func() error) error {
+	// Raft may build one more request after the term is over, from a log that the
+	// next leader is rewriting. The term rises before the log changes.
+	<-r.attached
+	if r.raft.CurrentTerm() != term {
+		return raft.ErrLeadershipLost
+	}
 	for {
 		err := r.send(call)
 		if err == nil {
