@@ -77,7 +77,7 @@ func TestACloneExitsAndLeavesTheMemberAlone(t *testing.T) {
 	n3.Resume()
 	o.awaitVoters(o.Nodes...)
 
-	o.givesUp(o.serve("n3", o.freeAddr(), o.Path("clone")), "clone of n3", "empty data directory")
+	o.givesUp(o.serve("clone", "n3", o.freeAddr(), o.Path("clone")), "clone of n3", "empty data directory")
 	o.awaitVoters(o.Nodes...)
 }
 

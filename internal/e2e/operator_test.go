@@ -111,13 +111,12 @@ func (o operator) freeAddr() string {
 	return addr
 }
 
-// serve starts a node that the harness does not count as one of its own.
-func (o operator) serve(id, addr, data string, flags ...string) *harness.Node {
+// serve starts a node that the harness does not count as one of its own. It logs under name.
+func (o operator) serve(name, id, addr, data string, flags ...string) *harness.Node {
 	o.t.Helper()
 	argv := append([]string{o.Config.Binary, "serve", "--id", id, "--listen", addr, "--data", data}, flags...)
-	p, err := o.Spawn(fmt.Sprint(id, "-", len(o.Processes())), argv...)
+	p, err := o.Spawn(name, argv...)
 	o.Must(err)
-	p.Name = id
 	return &harness.Node{Process: p, Addr: addr, DataDir: data}
 }
 
@@ -125,5 +124,5 @@ func (o operator) serve(id, addr, data string, flags ...string) *harness.Node {
 func (o operator) move(n *harness.Node, addr string, flags ...string) {
 	o.t.Helper()
 	n.Kill()
-	*n = *o.serve(n.Name, addr, n.DataDir, flags...)
+	*n = *o.serve(n.Name, n.Name, addr, n.DataDir, flags...)
 }
