@@ -99,6 +99,11 @@ func (k *sink) Close() error {
 		k.s.discard(k.ID())
 		return err
 	}
+	// Raft syncs the files and the parent, but not the directory that names the files. It may be gone
+	// already, if a newer snapshot has replaced it.
+	if err := syncPath(filepath.Join(k.s.opts.Dir, snapshotDir, k.ID())); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
 	crashpoint.At("after-snapshot")
 	k.s.mu.Lock()
 	if k.meta.Index >= k.s.snapshot.Index {
