@@ -22,6 +22,7 @@ func newCheckpointShow() *cobra.Command {
 		Short: "Show where a checkpoint's time and bytes went",
 		Long: `Show a retained checkpoint's time, size and files for each operator and subtask, and name the subtask
 that it waited for longest. ID may be "latest". With --json the files' keys are listed too.
+For a checkpoint that is pending, name the subtasks that it waits for.
 
 Start delay is the time until a subtask met its first barrier, and alignment the time until it met
 its last. Capture holds up records; upload does not.`,
@@ -38,20 +39,30 @@ its last. Capture holds up records; upload does not.`,
 		},
 	}
 	onJob(cmd, quick, func(ctx context.Context, c *client.Client, args []string) error {
+		status, err := c.Jobs().GetJob(ctx, &api.GetJobRequest{Job: args[0]})
+		if err != nil {
+			return err
+		}
+		for _, pending := range status.GetPending() {
+			if pending.GetId() == id || id == 0 && status.GetSummary().GetLastCheckpoint() == nil {
+				return result(cmd, pendingOf(pending), func(p *page) { p.row("Pending:", describePending(pending)) })
+			}
+		}
 		resp, err := c.Jobs().GetCheckpoint(ctx, &api.GetCheckpointRequest{Job: args[0], Id: id})
 		if err != nil {
 			return err
 		}
 		value := struct {
 			checkpointJSON
-			Parts []object `json:"parts"`
-		}{checkpointOf(resp.GetSummary()), mapped(resp.GetParts(), checkpointPartOf)}
-		return result(cmd, value, func(p *page) { renderCheckpoint(p, resp) })
+			Parts   []object `json:"parts"`
+			Pending []object `json:"pending"`
+		}{checkpointOf(resp.GetSummary()), mapped(resp.GetParts(), checkpointPartOf), mapped(status.GetPending(), pendingOf)}
+		return result(cmd, value, func(p *page) { renderCheckpoint(p, resp, status.GetPending()) })
 	})
 	return cmd
 }
 
-func renderCheckpoint(p *page, resp *api.GetCheckpointResponse) {
+func renderCheckpoint(p *page, resp *api.GetCheckpointResponse, pending []*api.JobStatus_Pending) {
 	s := resp.GetSummary()
 	triggered := timeOf(s.GetTriggeredUnixMicros())
 	p.row("Checkpoint:", fmt.Sprintf("%d (%s, epoch %d)", s.GetId(), word(s.GetKind()), s.GetEpoch()))
@@ -60,6 +71,9 @@ func renderCheckpoint(p *page, resp *api.GetCheckpointResponse) {
 	p.row("Duration:", micros(s.GetDurationMicros()))
 	if slowest := describeSlowest(resp); slowest != "" {
 		p.row("Slowest:", slowest)
+	}
+	for _, next := range pending {
+		p.row("Pending:", describePending(next))
 	}
 	p.linef("")
 	p.row("SUBTASK", "START DELAY", "ALIGNMENT", "CAPTURE", "UPLOAD", "SIZE", "FILES")

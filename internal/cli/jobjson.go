@@ -66,12 +66,7 @@ func jobStatusOf(s *api.JobStatus) jobStatusJSON {
 				"operator": t.GetHead(), "subtask": t.GetIndex(), "state": t.GetState(), "worker": t.GetWorker(), "attempt": t.GetAttempt(),
 			}
 		}),
-		Pending: mapped(s.GetPending(), func(p *api.JobStatus_Pending) object {
-			return object{
-				"id": p.GetId(), "kind": word(p.GetKind()), "triggeredAt": timeOf(p.GetTriggeredUnixMicros()),
-				"waiting": p.GetWaiting(), "waitingFor": append([]string{}, p.GetWaitingFor()...),
-			}
-		}),
+		Pending: mapped(s.GetPending(), pendingOf),
 		Failures: mapped(s.GetFailures(), func(f *api.JobStatus_Failure) object {
 			return object{
 				"at": timeOf(f.GetUnixMicros()), "kind": f.GetKind(), "subject": f.GetSubject(),
@@ -135,3 +130,10 @@ func checkpointPartOf(p *api.GetCheckpointResponse_Part) object {
 func millis(micros uint64) float64 { return float64(micros) / 1000 }
 
 func timeOf(unixMicros int64) time.Time { return time.UnixMicro(unixMicros).UTC() }
+
+func pendingOf(p *api.JobStatus_Pending) object {
+	return object{
+		"id": p.GetId(), "status": "pending", "kind": word(p.GetKind()), "triggeredAt": timeOf(p.GetTriggeredUnixMicros()),
+		"waiting": p.GetWaiting(), "waitingFor": append([]string{}, p.GetWaitingFor()...),
+	}
+}

@@ -147,7 +147,7 @@ func TestPlacementIsEvenAndStable(t *testing.T) {
 			declared.Operators = append(declared.Operators, &api.OperatorSpec{Name: fmt.Sprint("op", i), Parallelism: n})
 		}
 		spec, _ := graph.Normalize(declared)
-		run := newRun(&api.JobRecord{Spec: spec}, 0)
+		run := newRun(&api.JobRecord{Spec: spec})
 		workers := rapid.SliceOfN(rapid.Custom(func(t *rapid.T) *worker { return &worker{id: WorkerID(rapid.Uint64().Draw(t, "id"))} }), 1, 7).Draw(t, "workers")
 		place := func(old map[taskKey]*worker) map[taskKey]*worker {
 			for _, w := range workers {

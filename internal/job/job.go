@@ -32,7 +32,9 @@ type Job struct {
 	inFlight func(Applied)
 
 	// run is the epoch that this machine began. While it is nil, a job not at rest needs a new one.
-	run      *run
+	run *run
+	// restored is the checkpoint that the last such epoch began from.
+	restored uint64
 	recovery recovery
 	workers  workers
 	outbox   outbox

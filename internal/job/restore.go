@@ -121,7 +121,7 @@ func (j *Job) proposeEpoch() {
 
 func (j *Job) beginRun() {
 	latest := record.Latest(j.record)
-	j.run = newRun(j.record, latest.GetId())
+	j.run, j.restored = newRun(j.record), latest.GetId()
 	j.workers.changed = true
 	if j.record.Phase == api.Phase_PHASE_IMPORTING {
 		// The coordinators start in the epoch after the import, when there is state to reset them to.

@@ -18,8 +18,6 @@ type run struct {
 	epoch uint64
 	spec  *api.JobSpec
 	graph *graph.Graph
-	// restored is the checkpoint that the epoch began from.
-	restored uint64
 
 	tasks   []*task
 	regions []*region
@@ -84,9 +82,9 @@ type attempt struct {
 	gate
 }
 
-func newRun(r *api.JobRecord, restored uint64) *run {
+func newRun(r *api.JobRecord) *run {
 	run := &run{
-		epoch: r.Epoch, spec: r.Spec, graph: graph.Of(r.Spec), restored: restored,
+		epoch: r.Epoch, spec: r.Spec, graph: graph.Of(r.Spec),
 		attempts: map[uint64]*attempt{}, captured: map[string]uint64{},
 		coordinators: withCoordinator(r.Spec.Operators),
 	}

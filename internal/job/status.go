@@ -99,9 +99,7 @@ func (j *Job) Status() *api.JobStatus {
 			s.Operations = append(s.Operations, &api.JobStatus_Progress{Id: op.Id, Kind: op.Kind, Url: op.Url})
 		}
 	}
-	if j.run != nil {
-		s.RestoredCheckpoint = j.run.restored
-	}
+	s.RestoredCheckpoint = j.restored
 	if j.active() {
 		j.run.describe(s)
 	}
