@@ -101,7 +101,7 @@ func (e *enumerator) load(state coordinator.State) error {
 		s := segment{data: state[segmentName(i)]}
 		for d := (decoder{rest: s.data}); len(d.rest) > 0 || len(s.entries) == 0; {
 			read := d.entry()
-			if d.broken {
+			if d.broken || read.id == "" {
 				return fmt.Errorf("piece %q is missing or damaged", segmentName(i))
 			}
 			n := e.seen[read.id]
