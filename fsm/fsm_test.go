@@ -315,3 +315,13 @@ func FuzzRestore(f *testing.F) {
 		}
 	})
 }
+
+// The counts of files are in no snapshot, so a replica that kept these would part from one that loads it.
+func TestARejectedCheckpointRegistersNoFile(t *testing.T) {
+	s := started(t)
+	rejects(t, s, complete(1, 2, "c/1/2/own", "c/1/1/deleted"), "no longer registered")
+	if files := s.Files(); len(files) > 0 {
+		t.Fatalf("%v are registered", files)
+	}
+	rejects(t, s, complete(1, 3, "c/1/2/own"), "no longer registered")
+}

@@ -1,6 +1,7 @@
 package job
 
 import (
+	"errors"
 	"testing"
 	"time"
 
@@ -22,4 +23,18 @@ func TestRestoresBackOffWhileTheFinalCheckpointKeepsFailing(t *testing.T) {
 		r.ackAll(r.pendingID())
 	}
 	equal(t, "counted failures", r.record().Failures, 3)
+}
+
+func TestAGlobalRestoreWhileTheLogDecidesDeletesNothing(t *testing.T) {
+	r := running(t, sourceSpec(1))
+	id := r.next()
+	r.slowLog = true
+	r.say("read/0", ackOf(id, files(key(id, "a"))))
+	r.step(CoordinatorFailed{Instance: r.instance("read"), Err: errors.New("boom")})
+	equal(t, "deleted while the log decides", r.deleted(), nil)
+	r.slowLog = false
+	r.commit()
+	r.pass(time.Second)
+	equal(t, "restored", r.attempts["read/0"].checkpoint, id)
+	equal(t, "deleted", r.deleted(), nil)
 }
