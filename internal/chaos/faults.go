@@ -24,7 +24,7 @@ type fault struct {
 
 // strike is one occurrence of a fault.
 type strike struct {
-	*run
+	*round
 	ctx context.Context
 	// raging ends with the storm. Until then a fault may wait for a process to run into it.
 	raging  context.Context
@@ -114,7 +114,7 @@ func kill(s *strike) (hit bool) {
 func pause(s *strike) bool {
 	hit := s.signal(syscall.SIGSTOP)
 	sleep(s.ctx, s.lasts)
-	s.signal(syscall.SIGCONT)
+	s.ambush(s.ctx, s.victims, func() { s.signal(syscall.SIGCONT) })
 	return hit
 }
 

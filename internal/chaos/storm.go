@@ -42,7 +42,7 @@ func (r *round) storm(ctx context.Context, limit time.Duration) {
 		var open atomic.Int32
 		for range 1 + dice.IntN(3) {
 			f := r.deck.deal(r.report.missed())
-			s := &strike{run: r.run, ctx: ctx, raging: raging, dice: rand.New(rand.NewPCG(dice.Uint64(), 0))}
+			s := &strike{round: r, ctx: ctx, raging: raging, dice: rand.New(rand.NewPCG(dice.Uint64(), 0))}
 			open.Add(1)
 			strikes.Go(func() {
 				defer open.Add(-1)

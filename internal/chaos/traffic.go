@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"path/filepath"
 	"slices"
+	"sync"
 	"time"
 
 	"connectrpc.com/connect"
@@ -27,6 +28,8 @@ type caller struct {
 	id       int
 	dice     *rand.Rand
 	requests int
+	// only is the node to call, or nil for any.
+	only *proc
 }
 
 // habit is something that a client does again and again, with pauses of up to every.
@@ -56,8 +59,11 @@ func (c *caller) keep(ctx context.Context, h habit) {
 func try[Req, Resp any](ctx context.Context, c *caller, method func(apiconnect.JobServiceClient, context.Context, *Req) (*Resp, error), req *Req) (*Resp, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	members := c.fleet.where(func(p *proc) bool { return p.job == nil && !p.joining })
-	resp, err := method(pick(c.dice, members).api, ctx, req)
+	node := c.only
+	if node == nil {
+		node = pick(c.dice, c.fleet.where(func(p *proc) bool { return p.job == nil && !p.joining }))
+	}
+	resp, err := method(node.api, ctx, req)
 	if err != nil {
 		c.report.add(failedCalls, 1)
 	}
@@ -96,6 +102,28 @@ func (c *caller) read(ctx context.Context) (*api.JobStatus, error) {
 		c.fail(fmt.Errorf("job %s has failed: %s", c.job.name, status.Cause))
 	}
 	return status, nil
+}
+
+// ambush has reads waiting for frozen nodes when they wake, each sent after another node has given
+// the latest news. It is the one moment at which a deposed leader still believes that it leads.
+func (r *round) ambush(ctx context.Context, frozen []*proc, wake func()) {
+	var calls sync.WaitGroup
+	defer calls.Wait()
+	defer wake()
+	ask := func(ctx context.Context, match func(*proc) bool) {
+		for i, node := range r.fleet.where(func(p *proc) bool { return p.job == nil && match(p) }) {
+			for _, j := range r.jobs {
+				c := &caller{round: r, job: j, id: len(habits) + 2 + i, only: node}
+				calls.Go(func() { c.look(ctx) })
+			}
+		}
+	}
+	brief, cancel := context.WithTimeout(ctx, 500*time.Millisecond)
+	defer cancel()
+	ask(brief, func(p *proc) bool { return !slices.Contains(frozen, p) })
+	calls.Wait()
+	ask(ctx, func(p *proc) bool { return slices.Contains(frozen, p) })
+	sleep(ctx, 50*time.Millisecond)
 }
 
 func (c *caller) trigger(ctx context.Context) {
