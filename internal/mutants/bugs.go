@@ -45,8 +45,8 @@ var mutants = []mutant{
 		bad:  "range r.pending {",
 	},
 	{
-		name: "delete-reused-files", bug: "an abort gives up the files that its checkpoint only reused",
-		file: "internal/job/ack.go", tests: "NewFiles",
+		name: "trust-late-ack", bug: "a late acknowledgement gets the files of other checkpoints deleted",
+		file: "internal/job/ack.go", tests: "FuzzWorkerFrame",
 		good: "own := filekey.Prefix(j.config.ClusterID, j.record.Id, id)",
 		bad:  "own := filekey.JobPrefix(j.config.ClusterID, j.record.Id)",
 	},
@@ -70,7 +70,7 @@ var mutants = []mutant{
 	},
 	{
 		name: "reuse-coordinator", bug: "a reset runs in the old instance, whose calls and timers live on",
-		file: "internal/host/host.go", tests: "ResetCloses|ThousandResets",
+		file: "internal/host/host.go", tests: "ResetCloses",
 		good: "h.latest.fence()",
 		bad:  "h.latest.call(reset)\nreturn",
 	},
@@ -117,10 +117,16 @@ var mutants = []mutant{
 		bad:  "if errors.Is(err, ErrExists) {",
 	},
 	{
-		name: "trust-existing-file", bug: "an export takes a dead leader's files for durable",
-		file: "internal/storage/local_put.go", testedIn: "internal/archive", tests: "Crash",
+		name: "trust-existing-file", bug: "a file that a dead process wrote is taken for durable",
+		file: "internal/storage/local_put.go", tests: "DeadProcess",
 		good: "if err == nil || errors.Is(err, ErrExists) {",
 		bad:  "if err == nil {",
+	},
+	{
+		name: "trust-existing-metadata", bug: "an export takes a dead leader's _metadata for durable",
+		file: "internal/archive/export.go", tests: "CrashAtAnyStep",
+		good: "return true, storage.Settle(ctx, d.Store, savepoint.MetadataName)",
+		bad:  "return true, nil",
 	},
 	{
 		name: "skip-staging-sync", bug: "staged output is acknowledged before it is durable",

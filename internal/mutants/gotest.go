@@ -35,6 +35,7 @@ func (mod module) test(ctx context.Context, overlay, pkg, pattern string) (resul
 		"-timeout="+mod.timeout.String(), "-overlay="+overlay, "-run="+pattern, pkg)
 	cmd.Dir, cmd.Env = mod.root, append(cmd.Environ(), "AWS_EC2_METADATA_DISABLED=true")
 	cmd.Cancel = func() error { return cmd.Process.Signal(os.Interrupt) }
+	cmd.WaitDelay = 10 * time.Second
 	var stderr bytes.Buffer
 	cmd.Stderr = &stderr
 	events, runErr := cmd.Output()
