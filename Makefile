@@ -22,13 +22,13 @@ RACE ?= $(shell $(GO) list -race runtime/race >/dev/null 2>&1 && echo -race)
 
 LDFLAGS := $(if $(VERSION),-X github.com/coordd/coordd/internal/version.Version=$(VERSION))
 
-.PHONY: api-tools check-api baselines bench build install dist check-packages test linter lint generate demo failover rolling-restart partition sim mutants fuzz chaos test-s3 test-ui test-python test-postgres help
+.PHONY: api-tools check-api baselines bench bench-pipe build install dist check-packages test linter lint generate demo failover rolling-restart partition sim mutants fuzz chaos test-s3 test-ui test-python test-postgres help
 
 build: ## Write bin/coordd
-	$(GO) build -ldflags '$(LDFLAGS)' -o bin/coordd ./cmd/coordd
+	CGO_ENABLED=0 $(GO) build -trimpath -ldflags '$(LDFLAGS)' -o bin/coordd ./cmd/coordd
 
 install: ## Install coordd into GOBIN
-	$(GO) install -ldflags '$(LDFLAGS)' ./cmd/coordd
+	CGO_ENABLED=0 $(GO) install -trimpath -ldflags '$(LDFLAGS)' ./cmd/coordd
 
 dist: ## Write archives for Linux and macOS, with checksums, to dist/ (VERSION=v PLATFORMS=os/arch)
 	GO='$(GO)' scripts/dist.sh
@@ -96,6 +96,9 @@ test-s3: build ## Run the storage tests and a failover against SeaweedFS
 bench: build ## Measure against a bare Raft commit and etcd, on an idle machine (ETCD=path ROUNDS=n ONLY=names)
 	$(GO) build -o bin/bench ./internal/bench
 	bin/bench -etcd $(or $(ETCD),etcd) -rounds $(or $(ROUNDS),20) $(ONLY)
+
+bench-pipe: build ## Time coordd pipe against GNU parallel, on an idle machine
+	scripts/bench-pipe.sh
 
 test-ui: ## Drive the dashboard in headless Chromium
 	$(GO) -C internal/dashboard/uitest test -count=1 -timeout 10m .

@@ -14,9 +14,6 @@ import (
 	"github.com/coordd/coordd/cluster/internal/peers"
 )
 
-// PeerPath is the prefix of every path that PeerHandler serves.
-const PeerPath = "/" + apiconnect.MemberServiceName + "/"
-
 // PeerHandler serves the other nodes: Raft, and MemberService. It trusts its
 // callers fully, so let only the node role reach it.
 func (n *Node) PeerHandler() http.Handler {

@@ -9,9 +9,10 @@ import (
 	"time"
 )
 
+// leadingAmong asks Raft too, as a Term ends a moment after its node has been deposed.
 func leadingAmong(nodes []*testNode) (*testNode, *Term) {
 	for _, n := range nodes {
-		if t := n.leading(); t != nil {
+		if t := n.leading(); t != nil && n.view().term == t.raftTerm {
 			return n, t
 		}
 	}

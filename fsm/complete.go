@@ -20,6 +20,7 @@ type UnknownFilesError struct {
 	Keys []string
 }
 
+// Error counts the files and names the first.
 func (e *UnknownFilesError) Error() string {
 	return fmt.Sprintf("it reuses %d files that are no longer registered, such as %q", len(e.Keys), e.Keys[0])
 }

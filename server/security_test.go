@@ -19,10 +19,12 @@ import (
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/coordd/coordd/api"
-	"github.com/coordd/coordd/cluster"
 	"github.com/coordd/coordd/internal/pki/pkitest"
 	"github.com/coordd/coordd/transport"
 )
+
+// peerPath starts every route that only nodes may use.
+const peerPath = "/coordd.v1.MemberService/"
 
 // call sends one message that changes nothing to a method of any kind, and waits
 // for the first answer. In gRPC they all look alike.
@@ -67,7 +69,7 @@ func allowed(role transport.Role, path string) bool {
 	case transport.RoleNode:
 		return true
 	case transport.RoleAdmin:
-		return !strings.HasPrefix(path, cluster.PeerPath)
+		return !strings.HasPrefix(path, peerPath)
 	case transport.RoleWorker:
 		return slices.Contains(append(open, "Attach", "WatchLeader", "ListJobs", "GetJob", "ListCheckpoints", "GetCheckpoint", "WatchCheckpoints"), name)
 	default:
@@ -111,7 +113,7 @@ func TestEveryRouteAgainstEveryRoleOnLeaderAndFollower(t *testing.T) {
 					t.Errorf("%q at n%d did not reach %s: %v", role, i+1, path, err)
 				}
 			}
-			for _, path := range []string{"/livez", "/readyz", "/metrics", cluster.PeerPath + "Link"} {
+			for _, path := range []string{"/livez", "/readyz", "/metrics", peerPath + "Link"} {
 				if code, body := get(t, c, base+path); allowed(role, path) == (code == status) || code == http.StatusNotFound {
 					t.Errorf("%q at n%d, %s: %d %.200s", role, i+1, path, code, body)
 				}
@@ -129,7 +131,7 @@ func TestOnlyANodeMayOpenARaftStream(t *testing.T) {
 	ca := pkitest.New(t)
 	node := startCluster(t, ca.Issue(t, transport.RoleAdmin), ca.Issue(t, transport.RoleNode))[0]
 	for _, role := range []transport.Role{transport.RoleWorker, transport.RoleAdmin} {
-		_, _, err := dial(t, ca.Issue(t, role)).Upgrade(patient(t), node.Addr(), cluster.PeerPath+"Link", nil)
+		_, _, err := dial(t, ca.Issue(t, role)).Upgrade(patient(t), node.Addr(), peerPath+"Link", nil)
 		if refused, ok := errors.AsType[*transport.RefusedError](err); !ok || !strings.Contains(refused.Body, "the role node") {
 			t.Errorf("%s: %v", role, err)
 		}

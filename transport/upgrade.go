@@ -26,6 +26,7 @@ type RefusedError struct {
 	Body   string
 }
 
+// Error names the peer and quotes its answer.
 func (e *RefusedError) Error() string {
 	return fmt.Sprintf("%s refused the connection: %s (HTTP %d)", e.Addr, e.Body, e.Status)
 }

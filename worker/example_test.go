@@ -2,9 +2,11 @@ package worker_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log"
 
+	"github.com/coordd/coordd/server"
 	"github.com/coordd/coordd/worker"
 )
 
@@ -44,7 +46,15 @@ func Example() {
 			return nil
 		},
 	})
-	if err := job.Run(context.Background(), worker.Config{}); err != nil {
+
+	// A node in this process stands in for a cluster.
+	node, err := server.Start(server.Config{Dev: true, Listen: "127.0.0.1:0"})
+	if err != nil {
 		log.Fatal(err)
 	}
+	err = job.Run(context.Background(), worker.Config{Addrs: []string{node.Addr()}})
+	if err = errors.Join(err, node.Close()); err != nil {
+		log.Fatal(err)
+	}
+	// Output: [6]
 }

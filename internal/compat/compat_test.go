@@ -142,7 +142,7 @@ func TestWriteFixture(t *testing.T) {
 	must(t, err)
 	must(t, node.Close())
 	stop()
-	<-ended
+	must(t, <-ended)
 
 	copyAll(t, open(t, filepath.Join(dir, "storage")), bucket)
 	must(t, os.Rename(filepath.Join(dir, "storage", "savepoint"), filepath.Join(dir, "savepoint")))

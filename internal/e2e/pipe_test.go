@@ -263,6 +263,21 @@ func TestPipe(t *testing.T) {
 		p.expectInput()
 	})
 
+	run("a command that always passes the block timeout fails the job", func(p *pipeJob) {
+		p.write("in/a", "a\n")
+		p.exits(p.start("--block-timeout", "20ms", "--", "sleep", "600"), 1, "failed 5 times on "+p.in+"/a at offset 0", "--block-timeout 20ms")
+		p.expect("")
+	})
+
+	run("parallelism defaults to the first worker's CPUs", func(p *pipeJob) {
+		p.write("in/a", "a\n")
+		p.exits(p.spawn("env", "GOMAXPROCS=3", p.Config.Binary, "pipe", "--job", p.name, "--from", p.in, "--to", p.out), 0)
+		operators := p.await(func(*api.JobStatus) bool { return true }).GetSpec().GetOperators()
+		if len(operators) == 0 || operators[0].GetName() != "pipe" || operators[0].GetParallelism() != 3 {
+			p.t.Fatalf("the operators are %v", operators)
+		}
+	})
+
 	run("blocks that fail or hang go to the rejects", func(p *pipeJob) {
 		p.write("in/a", "good\nbad\n")
 		p.exits(p.start("--block", "1", "--rejects", p.path("rejects"), "--", "sh", "-c", "grep good || { echo half; exit 1; }"), 0)
