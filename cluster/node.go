@@ -190,12 +190,18 @@ func (n *Node) release() {
 	n.closeErr = n.store.Close()
 }
 
+// lingerAfterHandOver keeps a node that is leaving in the quorum for its successor's first commits,
+// which restore every job. They then wait for the quicker of two followers.
+const lingerAfterHandOver = 100 * time.Millisecond
+
 // Close hands leadership over, for as long as ctx allows, and stops the node. It
 // returns when Lead has returned and the data directory is free.
 func (n *Node) Close(ctx context.Context) error {
 	if t := n.leading(); t != nil && ctx.Err() == nil && len(n.roster().voters) > 1 {
 		if _, err := t.transfer(ctx, ""); err != nil {
 			n.cfg.Log.Warn("stopping without handing leadership over", "error", plain(err))
+		} else {
+			pause(ctx, lingerAfterHandOver)
 		}
 	}
 	n.stop(errClosed)
