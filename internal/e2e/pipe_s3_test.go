@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"bytes"
 	"io"
 	"net/http"
 	"os"
@@ -95,6 +96,12 @@ func TestPipeCommitterThatWakesAfterLaterCommitsRepeatsNothing(t *testing.T) {
 	url := s3test.Fake(t, func(next http.Handler) http.Handler {
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			if r.Method == http.MethodPost && r.URL.Query().Has("uploadId") && first.CompareAndSwap(false, true) {
+				// Once it is frozen, the sender could not send the rest of its request.
+				body, err := io.ReadAll(r.Body)
+				if err != nil {
+					t.Errorf("read the held request: %v", err)
+				}
+				r.Body = io.NopCloser(bytes.NewReader(body))
 				close(held)
 				defer close(served)
 				select {
