@@ -142,7 +142,8 @@ func (d *demo) start(ctx context.Context) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	began := time.Now()
-	if d.cluster, err = harness.Start(ctx, harness.Config{Binary: d.Binary, Dir: d.dir}); err != nil {
+	// A worker that is killed just as it makes a scratch file leaves it behind, so those go here too.
+	if d.cluster, err = harness.Start(ctx, harness.Config{Binary: d.Binary, Dir: d.dir, Env: []string{"TMPDIR=" + d.dir}}); err != nil {
 		return err
 	}
 	for _, n := range d.cluster.Nodes {
