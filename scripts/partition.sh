@@ -52,6 +52,17 @@ filter() { (place "$1" nft "$2"); }
 # drop HOST SENDERS [MATCH] makes HOST lose, in silence, what those addresses send it.
 drop() { filter "$1" "add rule ip cut in ip saddr { $2 } ${3:-} drop"; }
 
+# reject HOST SENDERS [MATCH] answers with a reset, as the port of a dead process does.
+reject() { filter "$1" "add rule ip cut in ip saddr { $2 } ${3:-meta l4proto tcp} reject with tcp reset"; }
+
+# expect_calm FAULT lets the fault last for six election timeouts, and fails if it cost the leader its term.
+expect_calm() {
+	expect_progress "$1"
+	sleep 3
+	await "a checkpoint during: $1" triggered
+	(($(field epoch "$taken") == epoch)) || die "a healthy leader was deposed by: $1"
+}
+
 heal() {
 	local host
 	for host in n1 n2 n3 workers; do filter "$host" 'flush chain ip cut in'; done
@@ -66,7 +77,7 @@ cut_off() {
 
 unready() { ! ready "$1"; }
 
-begin_drill 8
+begin_drill 10
 make_namespace client
 ip -n "$prefix-client" link add hub type bridge
 ip -n "$prefix-client" address add "$net.254/24" dev hub
@@ -106,6 +117,18 @@ begin_round
 drop "n$old" "$net.4"
 drop workers "$net.$old"
 expect_progress "workers lose the leader"
+heal
+
+begin_round
+follower=$((old % 3 + 1))
+reject "n$old" "$net.$follower"
+reject "n$follower" "$net.$old"
+expect_calm "reject one follower"
+heal
+
+begin_round
+reject "n$old" "$net.1-$net.3" "tcp dport $port"
+expect_calm "reject dials to the leader"
 heal
 
 finish_job
