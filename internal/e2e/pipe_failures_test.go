@@ -35,6 +35,11 @@ func TestPipeSurvives(t *testing.T) {
 		}
 		p.awaitOutput()
 		workers[0].Kill()
+		// That output may be of earlier runs, and a process that has only just started dies of SIGTERM.
+		p.until("the last run to attach", func() bool {
+			log := workers[1].Log()
+			return strings.Contains(log[strings.LastIndex(log, "ended:"):], "the job is running")
+		})
 		p.must(workers[1].Stop(p.Ctx))
 		p.exits(p.start(args[2:]...), 0)
 		p.expectInput()
@@ -55,7 +60,9 @@ func TestPipeSurvives(t *testing.T) {
 			p.must(w.Stop(p.Ctx))
 		}
 		p.until("output of the new command", func() bool { lines := p.lines(); return lines[len(lines)-1][0] == '2' })
-		p.await(func(s *api.JobStatus) bool { return len(s.Workers) == 2 })
+		p.await(func(s *api.JobStatus) bool {
+			return len(s.Workers) == 2 && s.Workers[0].Revision == 2 && s.Workers[1].Revision == 2
+		})
 		for _, w := range next {
 			p.must(w.Stop(p.Ctx))
 		}
