@@ -45,6 +45,15 @@ var mutants = []mutant{
 		bad:  "range r.pending {",
 	},
 	{
+		name: "fall-back-to-older", bug: "a region that has failed restarts from an older checkpoint",
+		file: "internal/job/deploy.go", testedIn: "internal/task/session", tests: "NeverTakesAnOlder",
+		good: "r, latest := j.run, record.Latest(j.record)",
+		bad: `r, latest := j.run, record.Latest(j.record)
+			if region.failed && latest != nil {
+				latest = j.record.Retained[0]
+			}`,
+	},
+	{
 		name: "trust-late-ack", bug: "a late acknowledgement gets the files of other checkpoints deleted",
 		file: "internal/job/ack.go", tests: "FuzzWorkerFrame",
 		good: "own := filekey.Prefix(j.config.ClusterID, j.record.Id, id)",

@@ -29,6 +29,7 @@ type cluster struct {
 	ctx  context.Context
 	addr string
 	jobs apiconnect.JobServiceClient
+	node apiconnect.ClusterServiceClient
 }
 
 func newCluster(t *testing.T) *cluster {
@@ -36,8 +37,11 @@ func newCluster(t *testing.T) *cluster {
 	return startCluster(t)
 }
 
-func startCluster(t *testing.T) *cluster {
-	node, err := server.Start(server.Config{Dev: true, Listen: "127.0.0.1:0", Data: t.TempDir()})
+func startCluster(t *testing.T) *cluster { return startNode(t, server.Config{Dev: true}) }
+
+func startNode(t *testing.T, cfg server.Config) *cluster {
+	cfg.Listen, cfg.Data = "127.0.0.1:0", t.TempDir()
+	node, err := server.Start(cfg)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -49,7 +53,7 @@ func startCluster(t *testing.T) *cluster {
 	t.Cleanup(nodes.Close)
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	t.Cleanup(cancel)
-	return &cluster{t, ctx, node.Addr(), nodes.Jobs()}
+	return &cluster{t, ctx, node.Addr(), nodes.Jobs(), nodes.Cluster()}
 }
 
 // run starts a worker. wait returns what Run did.
@@ -97,6 +101,8 @@ type tally struct {
 	allowed atomic.Int64
 	// fault runs for each row that is counted.
 	fault func(row string) error
+	// beside, if set, also reads the rows.
+	beside *worker.Sink[string]
 
 	mu        sync.Mutex
 	marks     map[string]uint64
@@ -118,6 +124,9 @@ func (y *tally) job(spec worker.JobSpec) *worker.Job {
 	rows := worker.AddSource(job, "read", worker.Source[string]{Parallelism: 2, Discover: y.discover, Read: y.read})
 	counted := worker.Add(rows.KeyBy(keyOf, worker.StringCodec()), "count", worker.Operator[string, string]{Parallelism: 2, Open: y.count})
 	worker.Add(counted, "publish", worker.Sink[string]{Open: y.buffer, Commit: y.commit})
+	if y.beside != nil {
+		worker.Add(rows, "beside", *y.beside)
+	}
 	return job
 }
 
