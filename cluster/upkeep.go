@@ -79,7 +79,7 @@ func (n *Node) keepGreeting(ctx context.Context, identity string) {
 // boundLog takes a snapshot whenever the log has grown enough, and drops what
 // that covers. Raft alone would count entries, and look only every few minutes.
 func (n *Node) boundLog(e *engine) {
-	failing := false
+	failures := 0
 	for pause(n.ctx, n.cfg.ElectionTimeout/2) {
 		index, size := n.store.Snapshot()
 		threshold := max(n.cfg.SnapshotBytes, size)
@@ -88,10 +88,13 @@ func (n *Node) boundLog(e *engine) {
 			if errors.Is(err, raft.ErrNothingNewToSnapshot) || n.ctx.Err() != nil {
 				continue
 			}
-			if err != nil && !failing {
+			// One failure is usual: Raft refuses while a change of members is being applied.
+			if err == nil {
+				failures = 0
+			} else if failures++; failures == 2 {
 				n.cfg.Log.Error("cannot take a snapshot, so the log keeps growing", "data", n.cfg.Dir, "error", err)
 			}
-			if failing = err != nil; failing {
+			if failures >= 2 {
 				pause(n.ctx, 10*n.cfg.ElectionTimeout)
 			}
 		}
