@@ -9,10 +9,15 @@ import (
 	"github.com/coordd/coordd/internal/pipe/output"
 )
 
-// How long a subtask waits to see the staging that another makes, or has made.
-const (
-	newStagingPatience = 10 * time.Second
-	oldStagingPatience = time.Second
+// stagingWait is how long a subtask waits to see the staging, and why it may not although it shares the directory.
+type stagingWait struct {
+	patience time.Duration
+	cause    string
+}
+
+var (
+	newStaging = stagingWait{10 * time.Second, "the worker of subtask 0 could not create it in time: read that worker's log, and run the command again"}
+	oldStaging = stagingWait{time.Second, "the staging was deleted: create it again, empty, and the job goes on unless output was lost with it"}
 )
 
 // origin is a subtask's state: which job took the checkpoint, and where its staging then stood.
@@ -40,15 +45,15 @@ func (t *subtask) join(ctx context.Context) error {
 	}
 	for i, dir := range t.pipe.dirs {
 		known := slices.ContainsFunc(restored.Dirs, func(url []byte) bool { return string(url) == dir.URL() })
-		patience := newStagingPatience
+		wait := newStaging
 		if known && restored.Job == t.job {
-			patience = oldStagingPatience
+			wait = oldStaging
 		} else if t.task.Index == 0 {
 			if err := dir.Create(ctx, t.job); err != nil {
 				return err
 			}
 		}
-		if err := t.awaitStaging(ctx, [...]string{"--to", "--rejects"}[i], dir, patience); err != nil {
+		if err := t.awaitStaging(ctx, [...]string{"--to", "--rejects"}[i], dir, wait); err != nil {
 			return err
 		}
 		if known && restored.Job != t.job {
@@ -60,8 +65,8 @@ func (t *subtask) join(ctx context.Context) error {
 	return nil
 }
 
-func (t *subtask) awaitStaging(ctx context.Context, flag string, dir *output.Dir, patience time.Duration) error {
-	for waited, step := time.Duration(0), time.Millisecond; waited < patience; waited, step = waited+step, min(2*step, 200*time.Millisecond) {
+func (t *subtask) awaitStaging(ctx context.Context, flag string, dir *output.Dir, wait stagingWait) error {
+	for waited, step := time.Duration(0), time.Millisecond; waited < wait.patience; waited, step = waited+step, min(2*step, 200*time.Millisecond) {
 		if exists, err := dir.Exists(ctx, t.job); exists || err != nil {
 			return err
 		}
@@ -70,8 +75,7 @@ func (t *subtask) awaitStaging(ctx context.Context, flag string, dir *output.Dir
 		}
 	}
 	err := fmt.Errorf("this worker does not see the job's staging, %s. Either it does not share %s with the job's other workers: "+
-		"give all of them the same directory or bucket. Or the staging was deleted: create it again, empty, and the job goes on unless output was lost with it",
-		dir.Staging(t.job), flag)
+		"give all of them the same directory or bucket. Or %s", dir.Staging(t.job), flag, wait.cause)
 	t.pipe.leave(unfit{err})
 	return err
 }
