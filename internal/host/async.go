@@ -51,7 +51,13 @@ func (l *life) CancelAsyncCalls(ctx context.Context) error {
 	}
 }
 
+// sleep reports whether d passed before ctx ended. It makes no timer that is due already: in a
+// synctest bubble, goroutines run such timers on one shared race context, which crashes the race
+// detector of Go 1.26.
 func sleep(ctx context.Context, d time.Duration) bool {
+	if d <= 0 {
+		return ctx.Err() == nil
+	}
 	timer := time.NewTimer(d)
 	defer timer.Stop()
 	select {
