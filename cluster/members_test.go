@@ -295,6 +295,8 @@ func TestEmptyNodesFormNoSecondClusterBesideASurvivor(t *testing.T) {
 	r.until("the survivor has called", func() bool { return says(sameName.Ready(), "--from-data") })
 	r.refused(r.init(sameName), "coordd cluster backup --from-data")
 
+	// While it still leads, it enrols a newcomer, whose init then finds that cluster and is not refused.
+	r.until("the survivor has stepped down", func() bool { return says(nodes[0].Ready(), "knows no leader") })
 	cfg := r.fresh("n4")
 	cfg.Join = []string{nodes[0].cfg.Advertise}
 	r.refused(r.init(r.start(cfg)), "forms no other", "coordd cluster backup --from-data")
