@@ -15,12 +15,16 @@ import (
 	"github.com/coordd/coordd/api"
 	"github.com/coordd/coordd/api/apiconnect"
 	"github.com/coordd/coordd/internal/client"
+	"github.com/coordd/coordd/internal/harness"
+	"github.com/coordd/coordd/internal/harness/harnesstest"
 )
 
 func TestBadInputIsRefusedAndChangesNothing(t *testing.T) {
 	t.Parallel()
+	// Each refusal must come from one leader. With the race detector on busy cores, an oversized
+	// message can hold a node up for longer than the default election timeout.
+	j := startCopyJobOn(t, harness.Config{Serve: []string{harnesstest.Coordd(t), "serve", "--election-timeout", "1m"}})
 	// With its only job at rest, the cluster's state moves only if a request moves it.
-	j := startCopyJob(t)
 	j.finish()
 	state := func() string {
 		status, err := j.Client.Cluster().Status(j.Ctx, &api.ClusterStatusRequest{})

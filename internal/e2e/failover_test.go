@@ -22,7 +22,11 @@ type copyJob struct {
 }
 
 func startCopyJob(t *testing.T, flags ...string) *copyJob {
-	j := &copyJob{Cluster: harnesstest.Start(t, harness.Config{}), t: t}
+	return startCopyJobOn(t, harness.Config{}, flags...)
+}
+
+func startCopyJobOn(t *testing.T, cfg harness.Config, flags ...string) *copyJob {
+	j := &copyJob{Cluster: harnesstest.Start(t, cfg), t: t}
 	j.feed()
 	j.workers = j.Workers(2, append([]string{
 		j.Config.Binary, "pipe", "--job", "copy", "--from", j.Path("in"), "--to", j.Path("out"), "--watch",
