@@ -491,7 +491,11 @@ type Command_Complete struct {
 	// An import's unconfirmed commits, with the tokens that they had.
 	Imported []*Commit `protobuf:"bytes,4,rep,name=imported,proto3" json:"imported,omitempty"`
 	// The first part of Commit.sink, in the commits that this command adds to the outbox.
-	ClusterId     string `protobuf:"bytes,5,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
+	ClusterId string `protobuf:"bytes,5,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
+	// A retained checkpoint, and the pieces that this one has in common with it. They are left out of checkpoint.
+	// Both need format 2.
+	Base          uint64           `protobuf:"varint,6,opt,name=base,proto3" json:"base,omitempty"`
+	Reused        []*Command_Reuse `protobuf:"bytes,7,rep,name=reused,proto3" json:"reused,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -561,6 +565,101 @@ func (x *Command_Complete) GetClusterId() string {
 	return ""
 }
 
+func (x *Command_Complete) GetBase() uint64 {
+	if x != nil {
+		return x.Base
+	}
+	return 0
+}
+
+func (x *Command_Complete) GetReused() []*Command_Reuse {
+	if x != nil {
+		return x.Reused
+	}
+	return nil
+}
+
+// Reuse stands for neighbouring pieces that the same coordinator or subtask had in the base. A completion lists
+// these in order of operator, owner and position.
+type Command_Reuse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// An index into the new checkpoint's operators. The base's operator is the one of the same name.
+	Operator uint32 `protobuf:"varint,1,opt,name=operator,proto3" json:"operator,omitempty"`
+	// 0 for the coordinator, and otherwise the subtask's index plus 1.
+	Owner uint32 `protobuf:"varint,2,opt,name=owner,proto3" json:"owner,omitempty"`
+	// The position of the first piece among the owner's, in the whole new checkpoint and in the base.
+	At            uint32 `protobuf:"varint,3,opt,name=at,proto3" json:"at,omitempty"`
+	From          uint32 `protobuf:"varint,4,opt,name=from,proto3" json:"from,omitempty"`
+	Count         uint32 `protobuf:"varint,5,opt,name=count,proto3" json:"count,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Command_Reuse) Reset() {
+	*x = Command_Reuse{}
+	mi := &file_coordd_v1_command_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Command_Reuse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Command_Reuse) ProtoMessage() {}
+
+func (x *Command_Reuse) ProtoReflect() protoreflect.Message {
+	mi := &file_coordd_v1_command_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Command_Reuse.ProtoReflect.Descriptor instead.
+func (*Command_Reuse) Descriptor() ([]byte, []int) {
+	return file_coordd_v1_command_proto_rawDescGZIP(), []int{0, 3}
+}
+
+func (x *Command_Reuse) GetOperator() uint32 {
+	if x != nil {
+		return x.Operator
+	}
+	return 0
+}
+
+func (x *Command_Reuse) GetOwner() uint32 {
+	if x != nil {
+		return x.Owner
+	}
+	return 0
+}
+
+func (x *Command_Reuse) GetAt() uint32 {
+	if x != nil {
+		return x.At
+	}
+	return 0
+}
+
+func (x *Command_Reuse) GetFrom() uint32 {
+	if x != nil {
+		return x.From
+	}
+	return 0
+}
+
+func (x *Command_Reuse) GetCount() uint32 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
 // Committables are those of one operator, by subtask and then by age.
 type Command_Committables struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -572,7 +671,7 @@ type Command_Committables struct {
 
 func (x *Command_Committables) Reset() {
 	*x = Command_Committables{}
-	mi := &file_coordd_v1_command_proto_msgTypes[5]
+	mi := &file_coordd_v1_command_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -584,7 +683,7 @@ func (x *Command_Committables) String() string {
 func (*Command_Committables) ProtoMessage() {}
 
 func (x *Command_Committables) ProtoReflect() protoreflect.Message {
-	mi := &file_coordd_v1_command_proto_msgTypes[5]
+	mi := &file_coordd_v1_command_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -597,7 +696,7 @@ func (x *Command_Committables) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Command_Committables.ProtoReflect.Descriptor instead.
 func (*Command_Committables) Descriptor() ([]byte, []int) {
-	return file_coordd_v1_command_proto_rawDescGZIP(), []int{0, 3}
+	return file_coordd_v1_command_proto_rawDescGZIP(), []int{0, 4}
 }
 
 func (x *Command_Committables) GetOperator() string {
@@ -625,7 +724,7 @@ type Command_Pin struct {
 
 func (x *Command_Pin) Reset() {
 	*x = Command_Pin{}
-	mi := &file_coordd_v1_command_proto_msgTypes[6]
+	mi := &file_coordd_v1_command_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -637,7 +736,7 @@ func (x *Command_Pin) String() string {
 func (*Command_Pin) ProtoMessage() {}
 
 func (x *Command_Pin) ProtoReflect() protoreflect.Message {
-	mi := &file_coordd_v1_command_proto_msgTypes[6]
+	mi := &file_coordd_v1_command_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -650,7 +749,7 @@ func (x *Command_Pin) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Command_Pin.ProtoReflect.Descriptor instead.
 func (*Command_Pin) Descriptor() ([]byte, []int) {
-	return file_coordd_v1_command_proto_rawDescGZIP(), []int{0, 4}
+	return file_coordd_v1_command_proto_rawDescGZIP(), []int{0, 5}
 }
 
 func (x *Command_Pin) GetOperation() string {
@@ -677,7 +776,7 @@ type Command_EndOperation struct {
 
 func (x *Command_EndOperation) Reset() {
 	*x = Command_EndOperation{}
-	mi := &file_coordd_v1_command_proto_msgTypes[7]
+	mi := &file_coordd_v1_command_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -689,7 +788,7 @@ func (x *Command_EndOperation) String() string {
 func (*Command_EndOperation) ProtoMessage() {}
 
 func (x *Command_EndOperation) ProtoReflect() protoreflect.Message {
-	mi := &file_coordd_v1_command_proto_msgTypes[7]
+	mi := &file_coordd_v1_command_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -702,7 +801,7 @@ func (x *Command_EndOperation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Command_EndOperation.ProtoReflect.Descriptor instead.
 func (*Command_EndOperation) Descriptor() ([]byte, []int) {
-	return file_coordd_v1_command_proto_rawDescGZIP(), []int{0, 5}
+	return file_coordd_v1_command_proto_rawDescGZIP(), []int{0, 6}
 }
 
 func (x *Command_EndOperation) GetOperation() string {
@@ -729,7 +828,7 @@ type Command_Halt struct {
 
 func (x *Command_Halt) Reset() {
 	*x = Command_Halt{}
-	mi := &file_coordd_v1_command_proto_msgTypes[8]
+	mi := &file_coordd_v1_command_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -741,7 +840,7 @@ func (x *Command_Halt) String() string {
 func (*Command_Halt) ProtoMessage() {}
 
 func (x *Command_Halt) ProtoReflect() protoreflect.Message {
-	mi := &file_coordd_v1_command_proto_msgTypes[8]
+	mi := &file_coordd_v1_command_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -754,7 +853,7 @@ func (x *Command_Halt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Command_Halt.ProtoReflect.Descriptor instead.
 func (*Command_Halt) Descriptor() ([]byte, []int) {
-	return file_coordd_v1_command_proto_rawDescGZIP(), []int{0, 6}
+	return file_coordd_v1_command_proto_rawDescGZIP(), []int{0, 7}
 }
 
 func (x *Command_Halt) GetCause() []byte {
@@ -774,7 +873,7 @@ type Command_Delete struct {
 
 func (x *Command_Delete) Reset() {
 	*x = Command_Delete{}
-	mi := &file_coordd_v1_command_proto_msgTypes[9]
+	mi := &file_coordd_v1_command_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -786,7 +885,7 @@ func (x *Command_Delete) String() string {
 func (*Command_Delete) ProtoMessage() {}
 
 func (x *Command_Delete) ProtoReflect() protoreflect.Message {
-	mi := &file_coordd_v1_command_proto_msgTypes[9]
+	mi := &file_coordd_v1_command_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -799,7 +898,7 @@ func (x *Command_Delete) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Command_Delete.ProtoReflect.Descriptor instead.
 func (*Command_Delete) Descriptor() ([]byte, []int) {
-	return file_coordd_v1_command_proto_rawDescGZIP(), []int{0, 7}
+	return file_coordd_v1_command_proto_rawDescGZIP(), []int{0, 8}
 }
 
 func (x *Command_Delete) GetRequestId() string {
@@ -830,7 +929,7 @@ type Command_Part struct {
 
 func (x *Command_Part) Reset() {
 	*x = Command_Part{}
-	mi := &file_coordd_v1_command_proto_msgTypes[10]
+	mi := &file_coordd_v1_command_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -842,7 +941,7 @@ func (x *Command_Part) String() string {
 func (*Command_Part) ProtoMessage() {}
 
 func (x *Command_Part) ProtoReflect() protoreflect.Message {
-	mi := &file_coordd_v1_command_proto_msgTypes[10]
+	mi := &file_coordd_v1_command_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -855,7 +954,7 @@ func (x *Command_Part) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Command_Part.ProtoReflect.Descriptor instead.
 func (*Command_Part) Descriptor() ([]byte, []int) {
-	return file_coordd_v1_command_proto_rawDescGZIP(), []int{0, 8}
+	return file_coordd_v1_command_proto_rawDescGZIP(), []int{0, 9}
 }
 
 func (x *Command_Part) GetIndex() uint32 {
@@ -883,7 +982,7 @@ var File_coordd_v1_command_proto protoreflect.FileDescriptor
 
 const file_coordd_v1_command_proto_rawDesc = "" +
 	"\n" +
-	"\x17coordd/v1/command.proto\x12\tcoordd.v1\x1a\x1acoordd/v1/checkpoint.proto\x1a\x16coordd/v1/record.proto\x1a\x14coordd/v1/spec.proto\"\xbc\f\n" +
+	"\x17coordd/v1/command.proto\x12\tcoordd.v1\x1a\x1acoordd/v1/checkpoint.proto\x1a\x16coordd/v1/record.proto\x1a\x14coordd/v1/spec.proto\"\xf7\r\n" +
 	"\aCommand\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12\x15\n" +
 	"\x06job_id\x18\x02 \x01(\x04R\x05jobId\x12\x14\n" +
@@ -912,7 +1011,7 @@ const file_coordd_v1_command_proto_rawDesc = "" +
 	"\x05nonce\x18\x01 \x01(\x04R\x05nonce\x12\x14\n" +
 	"\x05cause\x18\x02 \x01(\tR\x05cause\x12,\n" +
 	"\aupgrade\x18\x03 \x01(\v2\x12.coordd.v1.JobSpecR\aupgrade\x122\n" +
-	"\x15allow_unmatched_state\x18\x04 \x01(\bR\x13allowUnmatchedState\x1a\xe6\x01\n" +
+	"\x15allow_unmatched_state\x18\x04 \x01(\bR\x13allowUnmatchedState\x1a\xac\x02\n" +
 	"\bComplete\x125\n" +
 	"\n" +
 	"checkpoint\x18\x01 \x01(\v2\x15.coordd.v1.CheckpointR\n" +
@@ -921,7 +1020,15 @@ const file_coordd_v1_command_proto_rawDesc = "" +
 	"\x03pin\x18\x03 \x03(\tR\x03pin\x12-\n" +
 	"\bimported\x18\x04 \x03(\v2\x11.coordd.v1.CommitR\bimported\x12\x1d\n" +
 	"\n" +
-	"cluster_id\x18\x05 \x01(\tR\tclusterId\x1aS\n" +
+	"cluster_id\x18\x05 \x01(\tR\tclusterId\x12\x12\n" +
+	"\x04base\x18\x06 \x01(\x04R\x04base\x120\n" +
+	"\x06reused\x18\a \x03(\v2\x18.coordd.v1.Command.ReuseR\x06reused\x1as\n" +
+	"\x05Reuse\x12\x1a\n" +
+	"\boperator\x18\x01 \x01(\rR\boperator\x12\x14\n" +
+	"\x05owner\x18\x02 \x01(\rR\x05owner\x12\x0e\n" +
+	"\x02at\x18\x03 \x01(\rR\x02at\x12\x12\n" +
+	"\x04from\x18\x04 \x01(\rR\x04from\x12\x14\n" +
+	"\x05count\x18\x05 \x01(\rR\x05count\x1aS\n" +
 	"\fCommittables\x12\x1a\n" +
 	"\boperator\x18\x01 \x01(\tR\boperator\x12'\n" +
 	"\x05items\x18\x02 \x03(\v2\x11.coordd.v1.TaggedR\x05items\x1aB\n" +
@@ -962,50 +1069,52 @@ func file_coordd_v1_command_proto_rawDescGZIP() []byte {
 	return file_coordd_v1_command_proto_rawDescData
 }
 
-var file_coordd_v1_command_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
+var file_coordd_v1_command_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
 var file_coordd_v1_command_proto_goTypes = []any{
 	(*Command)(nil),              // 0: coordd.v1.Command
 	(*SnapshotHeader)(nil),       // 1: coordd.v1.SnapshotHeader
 	(*Command_Create)(nil),       // 2: coordd.v1.Command.Create
 	(*Command_BeginEpoch)(nil),   // 3: coordd.v1.Command.BeginEpoch
 	(*Command_Complete)(nil),     // 4: coordd.v1.Command.Complete
-	(*Command_Committables)(nil), // 5: coordd.v1.Command.Committables
-	(*Command_Pin)(nil),          // 6: coordd.v1.Command.Pin
-	(*Command_EndOperation)(nil), // 7: coordd.v1.Command.EndOperation
-	(*Command_Halt)(nil),         // 8: coordd.v1.Command.Halt
-	(*Command_Delete)(nil),       // 9: coordd.v1.Command.Delete
-	(*Command_Part)(nil),         // 10: coordd.v1.Command.Part
-	(*CommitToken)(nil),          // 11: coordd.v1.CommitToken
-	(*Operation)(nil),            // 12: coordd.v1.Operation
-	(*JobSpec)(nil),              // 13: coordd.v1.JobSpec
-	(*Origin)(nil),               // 14: coordd.v1.Origin
-	(*Checkpoint)(nil),           // 15: coordd.v1.Checkpoint
-	(*Commit)(nil),               // 16: coordd.v1.Commit
-	(*Tagged)(nil),               // 17: coordd.v1.Tagged
+	(*Command_Reuse)(nil),        // 5: coordd.v1.Command.Reuse
+	(*Command_Committables)(nil), // 6: coordd.v1.Command.Committables
+	(*Command_Pin)(nil),          // 7: coordd.v1.Command.Pin
+	(*Command_EndOperation)(nil), // 8: coordd.v1.Command.EndOperation
+	(*Command_Halt)(nil),         // 9: coordd.v1.Command.Halt
+	(*Command_Delete)(nil),       // 10: coordd.v1.Command.Delete
+	(*Command_Part)(nil),         // 11: coordd.v1.Command.Part
+	(*CommitToken)(nil),          // 12: coordd.v1.CommitToken
+	(*Operation)(nil),            // 13: coordd.v1.Operation
+	(*JobSpec)(nil),              // 14: coordd.v1.JobSpec
+	(*Origin)(nil),               // 15: coordd.v1.Origin
+	(*Checkpoint)(nil),           // 16: coordd.v1.Checkpoint
+	(*Commit)(nil),               // 17: coordd.v1.Commit
+	(*Tagged)(nil),               // 18: coordd.v1.Tagged
 }
 var file_coordd_v1_command_proto_depIdxs = []int32{
-	11, // 0: coordd.v1.Command.confirmed:type_name -> coordd.v1.CommitToken
+	12, // 0: coordd.v1.Command.confirmed:type_name -> coordd.v1.CommitToken
 	2,  // 1: coordd.v1.Command.create:type_name -> coordd.v1.Command.Create
 	3,  // 2: coordd.v1.Command.begin_epoch:type_name -> coordd.v1.Command.BeginEpoch
 	4,  // 3: coordd.v1.Command.complete:type_name -> coordd.v1.Command.Complete
-	12, // 4: coordd.v1.Command.accept:type_name -> coordd.v1.Operation
-	6,  // 5: coordd.v1.Command.pin:type_name -> coordd.v1.Command.Pin
-	7,  // 6: coordd.v1.Command.end_operation:type_name -> coordd.v1.Command.EndOperation
-	8,  // 7: coordd.v1.Command.halt:type_name -> coordd.v1.Command.Halt
-	9,  // 8: coordd.v1.Command.delete:type_name -> coordd.v1.Command.Delete
-	10, // 9: coordd.v1.Command.part:type_name -> coordd.v1.Command.Part
-	13, // 10: coordd.v1.Command.Create.spec:type_name -> coordd.v1.JobSpec
-	14, // 11: coordd.v1.Command.Create.origin:type_name -> coordd.v1.Origin
-	13, // 12: coordd.v1.Command.BeginEpoch.upgrade:type_name -> coordd.v1.JobSpec
-	15, // 13: coordd.v1.Command.Complete.checkpoint:type_name -> coordd.v1.Checkpoint
-	5,  // 14: coordd.v1.Command.Complete.committables:type_name -> coordd.v1.Command.Committables
-	16, // 15: coordd.v1.Command.Complete.imported:type_name -> coordd.v1.Commit
-	17, // 16: coordd.v1.Command.Committables.items:type_name -> coordd.v1.Tagged
-	17, // [17:17] is the sub-list for method output_type
-	17, // [17:17] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	13, // 4: coordd.v1.Command.accept:type_name -> coordd.v1.Operation
+	7,  // 5: coordd.v1.Command.pin:type_name -> coordd.v1.Command.Pin
+	8,  // 6: coordd.v1.Command.end_operation:type_name -> coordd.v1.Command.EndOperation
+	9,  // 7: coordd.v1.Command.halt:type_name -> coordd.v1.Command.Halt
+	10, // 8: coordd.v1.Command.delete:type_name -> coordd.v1.Command.Delete
+	11, // 9: coordd.v1.Command.part:type_name -> coordd.v1.Command.Part
+	14, // 10: coordd.v1.Command.Create.spec:type_name -> coordd.v1.JobSpec
+	15, // 11: coordd.v1.Command.Create.origin:type_name -> coordd.v1.Origin
+	14, // 12: coordd.v1.Command.BeginEpoch.upgrade:type_name -> coordd.v1.JobSpec
+	16, // 13: coordd.v1.Command.Complete.checkpoint:type_name -> coordd.v1.Checkpoint
+	6,  // 14: coordd.v1.Command.Complete.committables:type_name -> coordd.v1.Command.Committables
+	17, // 15: coordd.v1.Command.Complete.imported:type_name -> coordd.v1.Commit
+	5,  // 16: coordd.v1.Command.Complete.reused:type_name -> coordd.v1.Command.Reuse
+	18, // 17: coordd.v1.Command.Committables.items:type_name -> coordd.v1.Tagged
+	18, // [18:18] is the sub-list for method output_type
+	18, // [18:18] is the sub-list for method input_type
+	18, // [18:18] is the sub-list for extension type_name
+	18, // [18:18] is the sub-list for extension extendee
+	0,  // [0:18] is the sub-list for field type_name
 }
 
 func init() { file_coordd_v1_command_proto_init() }
@@ -1033,7 +1142,7 @@ func file_coordd_v1_command_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_coordd_v1_command_proto_rawDesc), len(file_coordd_v1_command_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   11,
+			NumMessages:   12,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

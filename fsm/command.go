@@ -91,6 +91,9 @@ func decode(data []byte) (*api.Command, error) {
 		if cmd.GetPart() != nil {
 			return nil, errors.New("a job command in the log is damaged: format 1 has no commands in parts")
 		}
+		if len(cmd.GetComplete().GetReused()) > 0 {
+			return nil, errors.New("a job command in the log is damaged: format 1 leaves no pieces out")
+		}
 		kept = passedThrough
 	}
 	if field := format.Unknown(cmd, kept...); field != "" {

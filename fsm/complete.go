@@ -9,6 +9,7 @@ import (
 	"github.com/coordd/coordd/checkpoint"
 	"github.com/coordd/coordd/internal/model/filekey"
 	"github.com/coordd/coordd/internal/model/record"
+	"github.com/coordd/coordd/internal/model/reuse"
 )
 
 // keptHistory is how many summaries a job keeps, so that a watcher misses none across a leader change.
@@ -28,6 +29,9 @@ func (e *UnknownFilesError) Error() string {
 // complete makes a checkpoint the latest. Its state and its output enter the record in one step, so no restore can
 // see one without the other.
 func (c *change) complete(cmd *api.Command_Complete) error {
+	if err := c.restoreReused(cmd); err != nil {
+		return err
+	}
 	done := cmd.Checkpoint
 	if err := c.checkCompletion(cmd); err != nil {
 		return err
@@ -55,6 +59,19 @@ func (c *change) complete(cmd *api.Command_Complete) error {
 		c.pin(id, cmd.ClusterId)
 	}
 	return nil
+}
+
+// restoreReused puts back the pieces that the leader left out because an earlier checkpoint has them. All later
+// steps, and so the record and its snapshots, see the whole checkpoint.
+func (c *change) restoreReused(cmd *api.Command_Complete) error {
+	if len(cmd.Reused) == 0 {
+		return nil
+	}
+	base := record.Retained(c.JobRecord, cmd.Base)
+	if base == nil {
+		return fmt.Errorf("it reuses pieces of checkpoint %d, which is not retained", cmd.Base)
+	}
+	return reuse.PutBack(cmd, base)
 }
 
 // checkCompletion keeps two rules.

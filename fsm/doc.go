@@ -9,7 +9,7 @@
 // State.apply in apply.go is the path of every command. From there:
 //
 //   - phase.go begins epochs, and stops, fails and revives jobs.
-//   - complete.go completes a checkpoint.
+//   - complete.go completes a checkpoint, after package reuse has put back the pieces that the log left out.
 //   - operation.go keeps stops, savepoints, rescales and resumes, so that any later leader can finish them.
 //   - garbage.go says which files may be deleted.
 //   - command.go and snapshot.go are the two stored formats.

@@ -323,6 +323,8 @@ func FuzzApply(f *testing.F) {
 	for i, cmd := range seeds {
 		f.Add(encode(f, cmd), encode(f, seeds[(i+1)%len(seeds)]))
 	}
+	base := complete(1, 1, "c/1/1/a").GetComplete().Checkpoint
+	f.Add(reusing(f, base, complete(1, 2, "c/1/2/b", "c/1/1/a")), reusing(f, base, complete(1, 3, "c/1/1/a")))
 	f.Fuzz(func(t *testing.T, first, second []byte) {
 		s := started(t)
 		must(t, s, complete(1, 1, "c/1/1/a"))

@@ -55,7 +55,7 @@ func (j *Job) onAck(a *tasks.Attempt, ack *api.WorkerMessage_Ack) error {
 		return fmt.Errorf("task %s, checkpoint %d: %w", a.Task.Key, c.ID(), err)
 	}
 	j.sendAll(e.events.MarkPassed(a, c.ID()))
-	if err := c.CheckSize(); err != nil {
+	if err := c.CheckSize(j.format()); err != nil {
 		j.abort(c, abortCause{reason: reasonTooLarge, text: err.Error()})
 	}
 	return nil

@@ -6,8 +6,15 @@ import (
 
 	"github.com/coordd/coordd/api"
 	"github.com/coordd/coordd/fsm"
+	"github.com/coordd/coordd/internal/model/format"
+	"github.com/coordd/coordd/internal/model/record"
+	"github.com/coordd/coordd/internal/model/reuse"
 	"github.com/coordd/coordd/internal/node/job/pending"
 )
+
+// maxUnknownFiles is how many keys fit in the message that aborts a checkpoint, however long they are. Workers learn
+// of the others when the next checkpoint is rejected too, or restore from files that are registered.
+const maxUnknownFiles = 32 << 10
 
 // proposeCompletion proposes the oldest checkpoint that has all its parts.
 //
@@ -28,10 +35,13 @@ func (j *Job) proposeCompletion() {
 		return
 	}
 	complete, reports := e.pending.Assemble(c, j.record.LastCompleted, j.now)
-	if err := pending.CheckSize(complete); err != nil {
+	if err := pending.CheckSize(complete, j.format()); err != nil {
 		j.abort(c, abortCause{reason: reasonTooLarge, text: err.Error()})
 		j.wakeAtOnce()
 		return
+	}
+	if j.format() >= format.V2 {
+		reuse.LeaveOut(complete, record.Latest(j.record))
 	}
 	e.pending.SetProposed(c, true)
 	j.propose(&api.Command{Change: &api.Command_Complete_{Complete: complete}}, func(rejected error) {
@@ -78,7 +88,8 @@ func (j *Job) onCompleted(c *pending.Checkpoint, reports pending.Reports) {
 func (j *Job) onCompletionRejected(c *pending.Checkpoint, err error) {
 	var unknown *fsm.UnknownFilesError
 	if errors.As(err, &unknown) {
-		j.abort(c, abortCause{reason: reasonUnknownFiles, text: err.Error(), unknownFiles: unknown.Keys})
+		keys := unknown.Keys[:min(len(unknown.Keys), maxUnknownFiles)]
+		j.abort(c, abortCause{reason: reasonUnknownFiles, text: err.Error(), unknownFiles: keys})
 		return
 	}
 	j.restoreAfterDelay(reasonCompletionRejected, fmt.Sprintf("the log rejected checkpoint %d: %v", c.ID(), err))

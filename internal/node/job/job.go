@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/coordd/coordd/api"
+	"github.com/coordd/coordd/internal/model/format"
 	"github.com/coordd/coordd/internal/model/record"
 	"github.com/coordd/coordd/internal/model/refusal"
 	"github.com/coordd/coordd/internal/node/job/clients"
@@ -24,6 +25,8 @@ type Config struct {
 	ClusterID string
 	// Nonce differs from that of every other Job ever made for this record.
 	Nonce uint64
+	// Format returns the format that the cluster writes, which may rise at any time. Nil stands for the first.
+	Format func() uint32
 }
 
 // Job is one job for one term of leadership. It is not safe for concurrent use.
@@ -158,6 +161,13 @@ func (j *Job) active() bool { return j.epoch != nil && j.record.Phase == api.Pha
 
 // running reports whether they all are.
 func (j *Job) running() bool { return j.active() && j.epoch.tasks.AllRunning() }
+
+func (j *Job) format() uint32 {
+	if j.config.Format == nil {
+		return format.V1
+	}
+	return j.config.Format()
+}
 
 func (j *Job) files() pending.Files {
 	return pending.Files{Cluster: j.config.ClusterID, Job: j.record.Id}

@@ -115,7 +115,7 @@ func (j *Job) proposeEpoch() {
 
 // beginEpoch creates the coordinators anew from the latest checkpoint. Every region is down, and reconcile deploys it.
 func (j *Job) beginEpoch() {
-	table, latest := tasks.NewTable(j.record), record.Latest(j.record)
+	table, latest := tasks.NewTable(j.record, j.format()), record.Latest(j.record)
 	set := pending.NewSet(table, j.files(), j.record.FirstId)
 	j.epoch = &epoch{tasks: table, pending: set, events: events.NewSequencer(len(table.All()), set)}
 	j.restoredFrom = latest.GetId()

@@ -11,6 +11,7 @@ import (
 	"github.com/coordd/coordd/api"
 	"github.com/coordd/coordd/fsm"
 	"github.com/coordd/coordd/internal/model/filekey"
+	"github.com/coordd/coordd/internal/model/format"
 	"github.com/coordd/coordd/internal/model/record"
 )
 
@@ -23,6 +24,8 @@ type rig struct {
 	now   time.Time
 	wake  time.Time
 	terms uint64
+	// format is the cluster's.
+	format uint32
 
 	// slowLog keeps a proposal waiting until commit is called.
 	slowLog  bool
@@ -58,7 +61,8 @@ func keyedSpec() *api.JobSpec {
 
 func newRig(t *testing.T, spec *api.JobSpec) *rig {
 	r := &rig{t: t, spec: spec, state: fsm.New(), now: time.Unix(1_700_000_000, 0), attempts: map[string]deployed{}}
-	r.apply(&api.Command{Version: fsm.Version, Change: &api.Command_Create_{Create: &api.Command_Create{Spec: spec}}})
+	r.format = format.Highest
+	r.apply(&api.Command{Change: &api.Command_Create_{Create: &api.Command_Create{Spec: spec}}})
 	r.elect()
 	return r
 }
@@ -76,13 +80,15 @@ func running(t *testing.T, spec *api.JobSpec) *rig {
 
 func (r *rig) apply(cmd *api.Command) fsm.Result {
 	r.t.Helper()
-	data, err := proto.Marshal(cmd)
+	parts, err := fsm.Encode(cmd, r.format)
 	if err != nil {
 		r.t.Fatal(err)
 	}
-	result, err := r.state.Apply(data)
-	if err != nil {
-		r.t.Fatal(err)
+	var result any
+	for _, data := range parts {
+		if result, err = r.state.Apply(data); err != nil {
+			r.t.Fatal(err)
+		}
 	}
 	r.commands++
 	return result.(fsm.Result)
@@ -92,7 +98,7 @@ func (r *rig) apply(cmd *api.Command) fsm.Result {
 func (r *rig) elect() {
 	r.terms++
 	r.proposal, r.attempts = nil, map[string]deployed{}
-	r.job = New(r.record(), Config{ClusterID: "c", Nonce: r.terms}, r.now)
+	r.job = New(r.record(), Config{ClusterID: "c", Nonce: r.terms, Format: func() uint32 { return r.format }}, r.now)
 	r.step(Tick{})
 }
 

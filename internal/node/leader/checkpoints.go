@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"connectrpc.com/connect"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/coordd/coordd/api"
 	"github.com/coordd/coordd/internal/model/record"
@@ -54,6 +55,11 @@ func (s *Service) GetCheckpoint(
 				part.Subtask, part.Timings = new(uint32(i)), subtask.Timings
 				response.Parts = append(response.Parts, part)
 			}
+		}
+		if size := proto.Size(response); size > api.MaxMessageSize {
+			return nil, refusal.New(refusal.Conflict, "the list of the parts and files of checkpoint %d takes %d bytes, "+
+				"and an answer may take %d; `coordd checkpoint list %s` has its totals",
+				c.Id, size, api.MaxMessageSize, r.name)
 		}
 		return response, nil
 	})

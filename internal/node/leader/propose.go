@@ -30,6 +30,9 @@ func (t *term) propose(cmd *api.Command, done func(fsm.Result)) {
 
 // create returns the runner of the job that the command names, which may have existed before.
 func (t *term) create(ctx context.Context, cmd *api.Command_Create) (*runner, error) {
+	if err := checkWidth(t.raft.Format(), cmd.Spec); err != nil {
+		return nil, err
+	}
 	type outcome struct {
 		runner *runner
 		err    error

@@ -46,9 +46,10 @@ type runner struct {
 }
 
 func newRunner(t *term, record *api.JobRecord) *runner {
+	config := job.Config{ClusterID: t.raft.ClusterID(), Nonce: rand.Uint64(), Format: t.raft.Format}
 	r := &runner{
 		term: t, id: record.Id, name: record.Spec.Name, log: t.Log.With("job", record.Spec.Name),
-		machine: job.New(record, job.Config{ClusterID: t.raft.ClusterID(), Nonce: rand.Uint64()}, time.Now()),
+		machine: job.New(record, config, time.Now()),
 		streams: map[job.WorkerID]*stream{}, replies: map[job.Ticket]chan<- job.Reply{},
 		hosts: map[string]*coordhost.Host{}, copies: map[string]*copying{},
 	}

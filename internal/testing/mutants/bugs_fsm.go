@@ -22,6 +22,18 @@ var fsmMutants = []mutant{
 		bad:  "if item.Checkpoint > 0 {",
 	},
 	{
+		name: "reuse-from-latest", bug: "reused pieces are taken from the latest checkpoint, whichever is named",
+		file: "fsm/complete.go", tests: "Reused",
+		good: "base := record.Retained(c.JobRecord, cmd.Base)",
+		bad:  "base := record.Latest(c.JobRecord)",
+	},
+	{
+		name: "reuse-other-range", bug: "a piece whose range has narrowed is logged as the earlier one",
+		file: "internal/model/reuse/reuse.go", tests: "Differs",
+		good: "a.Start == b.Start && a.End == b.End &&",
+		bad:  "a.Start == b.Start &&",
+	},
+	{
 		name: "pending-is-garbage", bug: "the files of a pending checkpoint count as garbage",
 		file: "fsm/garbage.go", tests: "Garbage",
 		good: "parsed.Checkpoint < j.record.FirstId",

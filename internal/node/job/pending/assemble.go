@@ -1,17 +1,11 @@
 package pending
 
 import (
-	"fmt"
 	"slices"
 	"time"
 
-	"google.golang.org/protobuf/proto"
-
 	"github.com/coordd/coordd/api"
 )
-
-// MaxCompletionSize leaves room in a log entry for the confirmed commits that every command carries.
-const MaxCompletionSize = 7 << 20
 
 // Reports holds subtasks' reports to their coordinators, by operator.
 type Reports map[string][]*api.Report
@@ -66,15 +60,4 @@ func (s *Set) Assemble(c *Checkpoint, lastCompleted uint64, now time.Time) (*api
 		}
 	}
 	return complete, reports
-}
-
-// CheckSize says whether a completion is too large for one log entry.
-func CheckSize(complete *api.Command_Complete) error { return checkSize(proto.Size(complete)) }
-
-func checkSize(size int) error {
-	if size <= MaxCompletionSize {
-		return nil
-	}
-	return fmt.Errorf("its file handles, inline state, committables and reports take over %d bytes, "+
-		"the limit of one checkpoint; use fewer files and smaller committables", MaxCompletionSize)
 }

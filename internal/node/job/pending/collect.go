@@ -62,9 +62,6 @@ func (c *Checkpoint) StoredBy(operator string) bool {
 	return stored
 }
 
-// CheckSize says whether the acknowledgements so far are already too large for one checkpoint.
-func (c *Checkpoint) CheckSize() error { return checkSize(c.ackBytes) }
-
 // AddCapture records that one more coordinator has taken its snapshot.
 func (s *Set) AddCapture(c *Checkpoint) {
 	c.uncaptured--

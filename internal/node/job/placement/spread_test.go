@@ -7,6 +7,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/coordd/coordd/api"
+	"github.com/coordd/coordd/internal/model/format"
 	"github.com/coordd/coordd/internal/model/graph"
 	"github.com/coordd/coordd/internal/node/job/roster"
 	"github.com/coordd/coordd/internal/node/job/tasks"
@@ -20,7 +21,7 @@ func TestPlacementIsEvenAndStable(t *testing.T) {
 				&api.OperatorSpec{Name: fmt.Sprint("op", i), Parallelism: n})
 		}
 		spec, _ := graph.Normalize(declared)
-		table := tasks.NewTable(&api.JobRecord{Spec: spec})
+		table := tasks.NewTable(&api.JobRecord{Spec: spec}, format.Highest)
 		workers := make([]*roster.Worker, rapid.IntRange(1, 7).Draw(t, "workers"))
 		for i := range workers {
 			workers[i] = new(roster.Worker)

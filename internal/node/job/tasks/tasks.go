@@ -11,13 +11,17 @@ import (
 	"fmt"
 
 	"github.com/coordd/coordd/api"
+	"github.com/coordd/coordd/internal/model/format"
 	"github.com/coordd/coordd/internal/model/graph"
 	"github.com/coordd/coordd/internal/node/job/roster"
 )
 
-// Inline state shares one budget per checkpoint, which keeps a log entry small at any parallelism.
 const (
+	// inlineBudget is shared by the inline state of a checkpoint, which keeps its command small.
 	inlineBudget = 2 << 20
+	// minInlineLimit is a task's least share from format 2 on. A file's handle takes about half as much of the
+	// command, so a smaller share would save little, and cost a very wide job a synced file for each task.
+	minInlineLimit = 256
 	// MaxInlineLimit is the most inline state that one task or coordinator may ever have.
 	MaxInlineLimit = 32 << 10
 )
@@ -61,6 +65,7 @@ type Table struct {
 	coordinators []*api.OperatorSpec
 	all          []*Task
 	sources      int
+	inlineLimit  int
 
 	// down holds the regions that wait to be deployed, in the order in which they went down.
 	down        []*Region
@@ -73,7 +78,7 @@ type Table struct {
 }
 
 // NewTable returns the tasks of the job's present epoch, with every region down.
-func NewTable(job *api.JobRecord) *Table {
+func NewTable(job *api.JobRecord, clusterFormat uint32) *Table {
 	table := &Table{
 		epoch: job.Epoch, spec: job.Spec, graph: graph.Of(job.Spec),
 		attempts: map[uint64]*Attempt{}, onWorker: map[*roster.Worker]int{},
@@ -105,6 +110,10 @@ func NewTable(job *api.JobRecord) *Table {
 				table.sources += chain.Parallelism()
 			}
 		}
+	}
+	table.inlineLimit = min(MaxInlineLimit, inlineBudget/(len(table.all)+len(table.coordinators)))
+	if clusterFormat >= format.V2 {
+		table.inlineLimit = max(table.inlineLimit, minInlineLimit)
 	}
 	return table
 }
@@ -143,9 +152,7 @@ func (t *Table) OperatorOf(task *Task, name string) *api.OperatorSpec {
 }
 
 // InlineLimit is the bytes of state that one task or coordinator may put into the checkpoint itself.
-func (t *Table) InlineLimit() int {
-	return min(MaxInlineLimit, inlineBudget/(len(t.all)+len(t.coordinators)))
-}
+func (t *Table) InlineLimit() int { return t.inlineLimit }
 
 // Describe lists the tasks for a job's status.
 func (t *Table) Describe() []*api.JobStatus_Task {
