@@ -28,4 +28,8 @@ const (
 	// FeatureStorageMark means that a worker writes only to a storage that has the cluster's mark. For a worker
 	// without it, the leader looks for a checkpoint's files itself.
 	FeatureStorageMark = "storage-mark"
+	// FeatureFigures means that a worker sends live figures and answers questions, and that a leader takes both.
+	FeatureFigures = "figures"
+	// FeatureOrders means that a worker obeys split orders. A leader refuses a worker without it while any is in force.
+	FeatureOrders = "orders"
 )

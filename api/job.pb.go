@@ -190,7 +190,12 @@ type JobSummary struct {
 	// As of the latest checkpoint, by operator and then by name.
 	Counters []*JobSummary_Counter `protobuf:"bytes,13,rep,name=counters,proto3" json:"counters,omitempty"`
 	// How far each source that measures it is behind, as of the latest checkpoint that this epoch completed.
-	Lags          []*JobSummary_Lag `protobuf:"bytes,14,rep,name=lags,proto3" json:"lags,omitempty"`
+	Lags []*JobSummary_Lag `protobuf:"bytes,14,rep,name=lags,proto3" json:"lags,omitempty"`
+	// What the operators do right now, in the spec's order. Empty for a job at rest, and until a worker with the
+	// feature "figures" has sent some.
+	Operators []*OperatorFigures `protobuf:"bytes,15,rep,name=operators,proto3" json:"operators,omitempty"`
+	// The leader's clock, against which to read the times in the figures.
+	NowUnixMicros int64 `protobuf:"varint,16,opt,name=now_unix_micros,json=nowUnixMicros,proto3" json:"now_unix_micros,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -323,6 +328,20 @@ func (x *JobSummary) GetLags() []*JobSummary_Lag {
 	return nil
 }
 
+func (x *JobSummary) GetOperators() []*OperatorFigures {
+	if x != nil {
+		return x.Operators
+	}
+	return nil
+}
+
+func (x *JobSummary) GetNowUnixMicros() int64 {
+	if x != nil {
+		return x.NowUnixMicros
+	}
+	return 0
+}
+
 type GetJobRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Job           string                 `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
@@ -395,7 +414,9 @@ type JobStatus struct {
 	// How many older notices were dropped to keep within the limits.
 	DroppedNotices uint64 `protobuf:"varint,14,opt,name=dropped_notices,json=droppedNotices,proto3" json:"dropped_notices,omitempty"`
 	// What the job says it has made in other systems, and deleting it does not remove, as of its latest checkpoint.
-	Leftovers     [][]byte `protobuf:"bytes,15,rep,name=leftovers,proto3" json:"leftovers,omitempty"`
+	Leftovers [][]byte `protobuf:"bytes,15,rep,name=leftovers,proto3" json:"leftovers,omitempty"`
+	// The split orders in force and the latest that have ended, oldest first. They are in the log.
+	SplitOrders   []*SplitOrder `protobuf:"bytes,16,rep,name=split_orders,json=splitOrders,proto3" json:"split_orders,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -535,6 +556,13 @@ func (x *JobStatus) GetLeftovers() [][]byte {
 	return nil
 }
 
+func (x *JobStatus) GetSplitOrders() []*SplitOrder {
+	if x != nil {
+		return x.SplitOrders
+	}
+	return nil
+}
+
 type OperateRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Job   string                 `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
@@ -549,6 +577,8 @@ type OperateRequest struct {
 	// Resume from this retained checkpoint. One that is not the latest needs accept_repeats.
 	Checkpoint    uint64 `protobuf:"varint,7,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
 	AcceptRepeats bool   `protobuf:"varint,8,opt,name=accept_repeats,json=acceptRepeats,proto3" json:"accept_repeats,omitempty"`
+	// For the kind STEER, which ends when the order is in the log.
+	SplitOrder    *SplitOrder `protobuf:"bytes,9,opt,name=split_order,json=splitOrder,proto3" json:"split_order,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -639,6 +669,13 @@ func (x *OperateRequest) GetAcceptRepeats() bool {
 	return false
 }
 
+func (x *OperateRequest) GetSplitOrder() *SplitOrder {
+	if x != nil {
+		return x.SplitOrder
+	}
+	return nil
+}
+
 type OperateResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The checkpoint that was saved, stopped at or resumed from.
@@ -647,8 +684,10 @@ type OperateResponse struct {
 	// checkpoint 0 the job's start. What the job did after that is not in it. That happens to a job that is at rest,
 	// has no worker, or has not been running for 10 s. It is also set if the leader can no longer tell.
 	OlderCheckpoint bool `protobuf:"varint,2,opt,name=older_checkpoint,json=olderCheckpoint,proto3" json:"older_checkpoint,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// The order as it was accepted.
+	SplitOrder    *SplitOrder `protobuf:"bytes,3,opt,name=split_order,json=splitOrder,proto3" json:"split_order,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *OperateResponse) Reset() {
@@ -693,6 +732,13 @@ func (x *OperateResponse) GetOlderCheckpoint() bool {
 		return x.OlderCheckpoint
 	}
 	return false
+}
+
+func (x *OperateResponse) GetSplitOrder() *SplitOrder {
+	if x != nil {
+		return x.SplitOrder
+	}
+	return nil
 }
 
 type DeleteJobRequest struct {
@@ -888,6 +934,242 @@ func (*RestartTaskResponse) Descriptor() ([]byte, []int) {
 	return file_coordd_v1_job_proto_rawDescGZIP(), []int{10}
 }
 
+type GetStackRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Job           string                 `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
+	Operator      string                 `protobuf:"bytes,2,opt,name=operator,proto3" json:"operator,omitempty"`
+	Subtask       uint32                 `protobuf:"varint,3,opt,name=subtask,proto3" json:"subtask,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetStackRequest) Reset() {
+	*x = GetStackRequest{}
+	mi := &file_coordd_v1_job_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetStackRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetStackRequest) ProtoMessage() {}
+
+func (x *GetStackRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_coordd_v1_job_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetStackRequest.ProtoReflect.Descriptor instead.
+func (*GetStackRequest) Descriptor() ([]byte, []int) {
+	return file_coordd_v1_job_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *GetStackRequest) GetJob() string {
+	if x != nil {
+		return x.Job
+	}
+	return ""
+}
+
+func (x *GetStackRequest) GetOperator() string {
+	if x != nil {
+		return x.Operator
+	}
+	return ""
+}
+
+func (x *GetStackRequest) GetSubtask() uint32 {
+	if x != nil {
+		return x.Subtask
+	}
+	return 0
+}
+
+type GetStackResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Worker        string                 `protobuf:"bytes,1,opt,name=worker,proto3" json:"worker,omitempty"`
+	Stack         []byte                 `protobuf:"bytes,2,opt,name=stack,proto3" json:"stack,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetStackResponse) Reset() {
+	*x = GetStackResponse{}
+	mi := &file_coordd_v1_job_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetStackResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetStackResponse) ProtoMessage() {}
+
+func (x *GetStackResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_coordd_v1_job_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetStackResponse.ProtoReflect.Descriptor instead.
+func (*GetStackResponse) Descriptor() ([]byte, []int) {
+	return file_coordd_v1_job_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *GetStackResponse) GetWorker() string {
+	if x != nil {
+		return x.Worker
+	}
+	return ""
+}
+
+func (x *GetStackResponse) GetStack() []byte {
+	if x != nil {
+		return x.Stack
+	}
+	return nil
+}
+
+type ListSplitsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Job   string                 `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
+	Query *SplitQuery            `protobuf:"bytes,2,opt,name=query,proto3" json:"query,omitempty"`
+	// List finished splits too.
+	Finished      bool `protobuf:"varint,3,opt,name=finished,proto3" json:"finished,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListSplitsRequest) Reset() {
+	*x = ListSplitsRequest{}
+	mi := &file_coordd_v1_job_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListSplitsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListSplitsRequest) ProtoMessage() {}
+
+func (x *ListSplitsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_coordd_v1_job_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListSplitsRequest.ProtoReflect.Descriptor instead.
+func (*ListSplitsRequest) Descriptor() ([]byte, []int) {
+	return file_coordd_v1_job_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *ListSplitsRequest) GetJob() string {
+	if x != nil {
+		return x.Job
+	}
+	return ""
+}
+
+func (x *ListSplitsRequest) GetQuery() *SplitQuery {
+	if x != nil {
+		return x.Query
+	}
+	return nil
+}
+
+func (x *ListSplitsRequest) GetFinished() bool {
+	if x != nil {
+		return x.Finished
+	}
+	return false
+}
+
+type ListSplitsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Those with an owner first, then the queued and the finished ones; each by operator and id.
+	Splits []*SplitStatus `protobuf:"bytes,1,rep,name=splits,proto3" json:"splits,omitempty"`
+	// How many the limit left out.
+	More uint64 `protobuf:"varint,2,opt,name=more,proto3" json:"more,omitempty"`
+	// Why the list may lack splits or their figures, such as a worker that did not answer.
+	Gaps          []string `protobuf:"bytes,3,rep,name=gaps,proto3" json:"gaps,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListSplitsResponse) Reset() {
+	*x = ListSplitsResponse{}
+	mi := &file_coordd_v1_job_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListSplitsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListSplitsResponse) ProtoMessage() {}
+
+func (x *ListSplitsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_coordd_v1_job_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListSplitsResponse.ProtoReflect.Descriptor instead.
+func (*ListSplitsResponse) Descriptor() ([]byte, []int) {
+	return file_coordd_v1_job_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *ListSplitsResponse) GetSplits() []*SplitStatus {
+	if x != nil {
+		return x.Splits
+	}
+	return nil
+}
+
+func (x *ListSplitsResponse) GetMore() uint64 {
+	if x != nil {
+		return x.More
+	}
+	return 0
+}
+
+func (x *ListSplitsResponse) GetGaps() []string {
+	if x != nil {
+		return x.Gaps
+	}
+	return nil
+}
+
 type RestoreJobRequest struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Url       []byte                 `protobuf:"bytes,1,opt,name=url,proto3" json:"url,omitempty"`
@@ -900,7 +1182,7 @@ type RestoreJobRequest struct {
 
 func (x *RestoreJobRequest) Reset() {
 	*x = RestoreJobRequest{}
-	mi := &file_coordd_v1_job_proto_msgTypes[11]
+	mi := &file_coordd_v1_job_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -912,7 +1194,7 @@ func (x *RestoreJobRequest) String() string {
 func (*RestoreJobRequest) ProtoMessage() {}
 
 func (x *RestoreJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_coordd_v1_job_proto_msgTypes[11]
+	mi := &file_coordd_v1_job_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -925,7 +1207,7 @@ func (x *RestoreJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreJobRequest.ProtoReflect.Descriptor instead.
 func (*RestoreJobRequest) Descriptor() ([]byte, []int) {
-	return file_coordd_v1_job_proto_rawDescGZIP(), []int{11}
+	return file_coordd_v1_job_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *RestoreJobRequest) GetUrl() []byte {
@@ -958,7 +1240,7 @@ type RestoreJobResponse struct {
 
 func (x *RestoreJobResponse) Reset() {
 	*x = RestoreJobResponse{}
-	mi := &file_coordd_v1_job_proto_msgTypes[12]
+	mi := &file_coordd_v1_job_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -970,7 +1252,7 @@ func (x *RestoreJobResponse) String() string {
 func (*RestoreJobResponse) ProtoMessage() {}
 
 func (x *RestoreJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_coordd_v1_job_proto_msgTypes[12]
+	mi := &file_coordd_v1_job_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -983,7 +1265,7 @@ func (x *RestoreJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreJobResponse.ProtoReflect.Descriptor instead.
 func (*RestoreJobResponse) Descriptor() ([]byte, []int) {
-	return file_coordd_v1_job_proto_rawDescGZIP(), []int{12}
+	return file_coordd_v1_job_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *RestoreJobResponse) GetJob() *JobSummary {
@@ -1002,7 +1284,7 @@ type ListCheckpointsRequest struct {
 
 func (x *ListCheckpointsRequest) Reset() {
 	*x = ListCheckpointsRequest{}
-	mi := &file_coordd_v1_job_proto_msgTypes[13]
+	mi := &file_coordd_v1_job_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1014,7 +1296,7 @@ func (x *ListCheckpointsRequest) String() string {
 func (*ListCheckpointsRequest) ProtoMessage() {}
 
 func (x *ListCheckpointsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_coordd_v1_job_proto_msgTypes[13]
+	mi := &file_coordd_v1_job_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1027,7 +1309,7 @@ func (x *ListCheckpointsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListCheckpointsRequest.ProtoReflect.Descriptor instead.
 func (*ListCheckpointsRequest) Descriptor() ([]byte, []int) {
-	return file_coordd_v1_job_proto_rawDescGZIP(), []int{13}
+	return file_coordd_v1_job_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ListCheckpointsRequest) GetJob() string {
@@ -1047,7 +1329,7 @@ type ListCheckpointsResponse struct {
 
 func (x *ListCheckpointsResponse) Reset() {
 	*x = ListCheckpointsResponse{}
-	mi := &file_coordd_v1_job_proto_msgTypes[14]
+	mi := &file_coordd_v1_job_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1059,7 +1341,7 @@ func (x *ListCheckpointsResponse) String() string {
 func (*ListCheckpointsResponse) ProtoMessage() {}
 
 func (x *ListCheckpointsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_coordd_v1_job_proto_msgTypes[14]
+	mi := &file_coordd_v1_job_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1072,7 +1354,7 @@ func (x *ListCheckpointsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListCheckpointsResponse.ProtoReflect.Descriptor instead.
 func (*ListCheckpointsResponse) Descriptor() ([]byte, []int) {
-	return file_coordd_v1_job_proto_rawDescGZIP(), []int{14}
+	return file_coordd_v1_job_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ListCheckpointsResponse) GetCheckpoints() []*CheckpointSummary {
@@ -1093,7 +1375,7 @@ type GetCheckpointRequest struct {
 
 func (x *GetCheckpointRequest) Reset() {
 	*x = GetCheckpointRequest{}
-	mi := &file_coordd_v1_job_proto_msgTypes[15]
+	mi := &file_coordd_v1_job_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1105,7 +1387,7 @@ func (x *GetCheckpointRequest) String() string {
 func (*GetCheckpointRequest) ProtoMessage() {}
 
 func (x *GetCheckpointRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_coordd_v1_job_proto_msgTypes[15]
+	mi := &file_coordd_v1_job_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1118,7 +1400,7 @@ func (x *GetCheckpointRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetCheckpointRequest.ProtoReflect.Descriptor instead.
 func (*GetCheckpointRequest) Descriptor() ([]byte, []int) {
-	return file_coordd_v1_job_proto_rawDescGZIP(), []int{15}
+	return file_coordd_v1_job_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *GetCheckpointRequest) GetJob() string {
@@ -1145,7 +1427,7 @@ type GetCheckpointResponse struct {
 
 func (x *GetCheckpointResponse) Reset() {
 	*x = GetCheckpointResponse{}
-	mi := &file_coordd_v1_job_proto_msgTypes[16]
+	mi := &file_coordd_v1_job_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1157,7 +1439,7 @@ func (x *GetCheckpointResponse) String() string {
 func (*GetCheckpointResponse) ProtoMessage() {}
 
 func (x *GetCheckpointResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_coordd_v1_job_proto_msgTypes[16]
+	mi := &file_coordd_v1_job_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1170,7 +1452,7 @@ func (x *GetCheckpointResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetCheckpointResponse.ProtoReflect.Descriptor instead.
 func (*GetCheckpointResponse) Descriptor() ([]byte, []int) {
-	return file_coordd_v1_job_proto_rawDescGZIP(), []int{16}
+	return file_coordd_v1_job_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *GetCheckpointResponse) GetSummary() *CheckpointSummary {
@@ -1196,7 +1478,7 @@ type TriggerCheckpointRequest struct {
 
 func (x *TriggerCheckpointRequest) Reset() {
 	*x = TriggerCheckpointRequest{}
-	mi := &file_coordd_v1_job_proto_msgTypes[17]
+	mi := &file_coordd_v1_job_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1208,7 +1490,7 @@ func (x *TriggerCheckpointRequest) String() string {
 func (*TriggerCheckpointRequest) ProtoMessage() {}
 
 func (x *TriggerCheckpointRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_coordd_v1_job_proto_msgTypes[17]
+	mi := &file_coordd_v1_job_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1221,7 +1503,7 @@ func (x *TriggerCheckpointRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TriggerCheckpointRequest.ProtoReflect.Descriptor instead.
 func (*TriggerCheckpointRequest) Descriptor() ([]byte, []int) {
-	return file_coordd_v1_job_proto_rawDescGZIP(), []int{17}
+	return file_coordd_v1_job_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *TriggerCheckpointRequest) GetJob() string {
@@ -1244,7 +1526,7 @@ type WatchCheckpointsRequest struct {
 
 func (x *WatchCheckpointsRequest) Reset() {
 	*x = WatchCheckpointsRequest{}
-	mi := &file_coordd_v1_job_proto_msgTypes[18]
+	mi := &file_coordd_v1_job_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1256,7 +1538,7 @@ func (x *WatchCheckpointsRequest) String() string {
 func (*WatchCheckpointsRequest) ProtoMessage() {}
 
 func (x *WatchCheckpointsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_coordd_v1_job_proto_msgTypes[18]
+	mi := &file_coordd_v1_job_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1269,7 +1551,7 @@ func (x *WatchCheckpointsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchCheckpointsRequest.ProtoReflect.Descriptor instead.
 func (*WatchCheckpointsRequest) Descriptor() ([]byte, []int) {
-	return file_coordd_v1_job_proto_rawDescGZIP(), []int{18}
+	return file_coordd_v1_job_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *WatchCheckpointsRequest) GetJob() string {
@@ -1307,7 +1589,7 @@ type WatchCheckpointsResponse struct {
 
 func (x *WatchCheckpointsResponse) Reset() {
 	*x = WatchCheckpointsResponse{}
-	mi := &file_coordd_v1_job_proto_msgTypes[19]
+	mi := &file_coordd_v1_job_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1319,7 +1601,7 @@ func (x *WatchCheckpointsResponse) String() string {
 func (*WatchCheckpointsResponse) ProtoMessage() {}
 
 func (x *WatchCheckpointsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_coordd_v1_job_proto_msgTypes[19]
+	mi := &file_coordd_v1_job_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1332,7 +1614,7 @@ func (x *WatchCheckpointsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchCheckpointsResponse.ProtoReflect.Descriptor instead.
 func (*WatchCheckpointsResponse) Descriptor() ([]byte, []int) {
-	return file_coordd_v1_job_proto_rawDescGZIP(), []int{19}
+	return file_coordd_v1_job_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *WatchCheckpointsResponse) GetJobId() uint64 {
@@ -1373,7 +1655,7 @@ type AuditStorageRequest struct {
 
 func (x *AuditStorageRequest) Reset() {
 	*x = AuditStorageRequest{}
-	mi := &file_coordd_v1_job_proto_msgTypes[20]
+	mi := &file_coordd_v1_job_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1385,7 +1667,7 @@ func (x *AuditStorageRequest) String() string {
 func (*AuditStorageRequest) ProtoMessage() {}
 
 func (x *AuditStorageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_coordd_v1_job_proto_msgTypes[20]
+	mi := &file_coordd_v1_job_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1398,7 +1680,7 @@ func (x *AuditStorageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AuditStorageRequest.ProtoReflect.Descriptor instead.
 func (*AuditStorageRequest) Descriptor() ([]byte, []int) {
-	return file_coordd_v1_job_proto_rawDescGZIP(), []int{20}
+	return file_coordd_v1_job_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *AuditStorageRequest) GetSweep() bool {
@@ -1427,7 +1709,7 @@ type AuditStorageResponse struct {
 
 func (x *AuditStorageResponse) Reset() {
 	*x = AuditStorageResponse{}
-	mi := &file_coordd_v1_job_proto_msgTypes[21]
+	mi := &file_coordd_v1_job_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1439,7 +1721,7 @@ func (x *AuditStorageResponse) String() string {
 func (*AuditStorageResponse) ProtoMessage() {}
 
 func (x *AuditStorageResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_coordd_v1_job_proto_msgTypes[21]
+	mi := &file_coordd_v1_job_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1452,7 +1734,7 @@ func (x *AuditStorageResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AuditStorageResponse.ProtoReflect.Descriptor instead.
 func (*AuditStorageResponse) Descriptor() ([]byte, []int) {
-	return file_coordd_v1_job_proto_rawDescGZIP(), []int{21}
+	return file_coordd_v1_job_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *AuditStorageResponse) GetFiles() uint64 {
@@ -1531,7 +1813,7 @@ type JobSummary_Lag struct {
 
 func (x *JobSummary_Lag) Reset() {
 	*x = JobSummary_Lag{}
-	mi := &file_coordd_v1_job_proto_msgTypes[22]
+	mi := &file_coordd_v1_job_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1543,7 +1825,7 @@ func (x *JobSummary_Lag) String() string {
 func (*JobSummary_Lag) ProtoMessage() {}
 
 func (x *JobSummary_Lag) ProtoReflect() protoreflect.Message {
-	mi := &file_coordd_v1_job_proto_msgTypes[22]
+	mi := &file_coordd_v1_job_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1599,7 +1881,7 @@ type JobSummary_Counter struct {
 
 func (x *JobSummary_Counter) Reset() {
 	*x = JobSummary_Counter{}
-	mi := &file_coordd_v1_job_proto_msgTypes[23]
+	mi := &file_coordd_v1_job_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1611,7 +1893,7 @@ func (x *JobSummary_Counter) String() string {
 func (*JobSummary_Counter) ProtoMessage() {}
 
 func (x *JobSummary_Counter) ProtoReflect() protoreflect.Message {
-	mi := &file_coordd_v1_job_proto_msgTypes[23]
+	mi := &file_coordd_v1_job_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1661,7 +1943,7 @@ type JobStatus_Worker struct {
 
 func (x *JobStatus_Worker) Reset() {
 	*x = JobStatus_Worker{}
-	mi := &file_coordd_v1_job_proto_msgTypes[24]
+	mi := &file_coordd_v1_job_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1673,7 +1955,7 @@ func (x *JobStatus_Worker) String() string {
 func (*JobStatus_Worker) ProtoMessage() {}
 
 func (x *JobStatus_Worker) ProtoReflect() protoreflect.Message {
-	mi := &file_coordd_v1_job_proto_msgTypes[24]
+	mi := &file_coordd_v1_job_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1729,16 +2011,18 @@ type JobStatus_Task struct {
 	Head  string                 `protobuf:"bytes,1,opt,name=head,proto3" json:"head,omitempty"`
 	Index uint32                 `protobuf:"varint,2,opt,name=index,proto3" json:"index,omitempty"`
 	// waiting, deploying, running or idle.
-	State         string `protobuf:"bytes,3,opt,name=state,proto3" json:"state,omitempty"`
-	Worker        string `protobuf:"bytes,4,opt,name=worker,proto3" json:"worker,omitempty"`
-	Attempt       uint64 `protobuf:"varint,5,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	State   string `protobuf:"bytes,3,opt,name=state,proto3" json:"state,omitempty"`
+	Worker  string `protobuf:"bytes,4,opt,name=worker,proto3" json:"worker,omitempty"`
+	Attempt uint64 `protobuf:"varint,5,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	// Unset if nothing holds it up.
+	Figures       *TaskFigures `protobuf:"bytes,6,opt,name=figures,proto3" json:"figures,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *JobStatus_Task) Reset() {
 	*x = JobStatus_Task{}
-	mi := &file_coordd_v1_job_proto_msgTypes[25]
+	mi := &file_coordd_v1_job_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1750,7 +2034,7 @@ func (x *JobStatus_Task) String() string {
 func (*JobStatus_Task) ProtoMessage() {}
 
 func (x *JobStatus_Task) ProtoReflect() protoreflect.Message {
-	mi := &file_coordd_v1_job_proto_msgTypes[25]
+	mi := &file_coordd_v1_job_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1801,6 +2085,13 @@ func (x *JobStatus_Task) GetAttempt() uint64 {
 	return 0
 }
 
+func (x *JobStatus_Task) GetFigures() *TaskFigures {
+	if x != nil {
+		return x.Figures
+	}
+	return nil
+}
+
 type JobStatus_Pending struct {
 	state               protoimpl.MessageState `protogen:"open.v1"`
 	Id                  uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -1815,7 +2106,7 @@ type JobStatus_Pending struct {
 
 func (x *JobStatus_Pending) Reset() {
 	*x = JobStatus_Pending{}
-	mi := &file_coordd_v1_job_proto_msgTypes[26]
+	mi := &file_coordd_v1_job_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1827,7 +2118,7 @@ func (x *JobStatus_Pending) String() string {
 func (*JobStatus_Pending) ProtoMessage() {}
 
 func (x *JobStatus_Pending) ProtoReflect() protoreflect.Message {
-	mi := &file_coordd_v1_job_proto_msgTypes[26]
+	mi := &file_coordd_v1_job_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1893,7 +2184,7 @@ type JobStatus_Failure struct {
 
 func (x *JobStatus_Failure) Reset() {
 	*x = JobStatus_Failure{}
-	mi := &file_coordd_v1_job_proto_msgTypes[27]
+	mi := &file_coordd_v1_job_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1905,7 +2196,7 @@ func (x *JobStatus_Failure) String() string {
 func (*JobStatus_Failure) ProtoMessage() {}
 
 func (x *JobStatus_Failure) ProtoReflect() protoreflect.Message {
-	mi := &file_coordd_v1_job_proto_msgTypes[27]
+	mi := &file_coordd_v1_job_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1968,7 +2259,7 @@ type JobStatus_CommitError struct {
 
 func (x *JobStatus_CommitError) Reset() {
 	*x = JobStatus_CommitError{}
-	mi := &file_coordd_v1_job_proto_msgTypes[28]
+	mi := &file_coordd_v1_job_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1980,7 +2271,7 @@ func (x *JobStatus_CommitError) String() string {
 func (*JobStatus_CommitError) ProtoMessage() {}
 
 func (x *JobStatus_CommitError) ProtoReflect() protoreflect.Message {
-	mi := &file_coordd_v1_job_proto_msgTypes[28]
+	mi := &file_coordd_v1_job_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2047,7 +2338,7 @@ type JobStatus_SlowCall struct {
 
 func (x *JobStatus_SlowCall) Reset() {
 	*x = JobStatus_SlowCall{}
-	mi := &file_coordd_v1_job_proto_msgTypes[29]
+	mi := &file_coordd_v1_job_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2059,7 +2350,7 @@ func (x *JobStatus_SlowCall) String() string {
 func (*JobStatus_SlowCall) ProtoMessage() {}
 
 func (x *JobStatus_SlowCall) ProtoReflect() protoreflect.Message {
-	mi := &file_coordd_v1_job_proto_msgTypes[29]
+	mi := &file_coordd_v1_job_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2146,7 +2437,7 @@ type JobStatus_Notice struct {
 
 func (x *JobStatus_Notice) Reset() {
 	*x = JobStatus_Notice{}
-	mi := &file_coordd_v1_job_proto_msgTypes[30]
+	mi := &file_coordd_v1_job_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2158,7 +2449,7 @@ func (x *JobStatus_Notice) String() string {
 func (*JobStatus_Notice) ProtoMessage() {}
 
 func (x *JobStatus_Notice) ProtoReflect() protoreflect.Message {
-	mi := &file_coordd_v1_job_proto_msgTypes[30]
+	mi := &file_coordd_v1_job_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2223,7 +2514,7 @@ type JobStatus_Progress struct {
 
 func (x *JobStatus_Progress) Reset() {
 	*x = JobStatus_Progress{}
-	mi := &file_coordd_v1_job_proto_msgTypes[31]
+	mi := &file_coordd_v1_job_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2235,7 +2526,7 @@ func (x *JobStatus_Progress) String() string {
 func (*JobStatus_Progress) ProtoMessage() {}
 
 func (x *JobStatus_Progress) ProtoReflect() protoreflect.Message {
-	mi := &file_coordd_v1_job_proto_msgTypes[31]
+	mi := &file_coordd_v1_job_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2301,7 +2592,7 @@ type GetCheckpointResponse_Part struct {
 
 func (x *GetCheckpointResponse_Part) Reset() {
 	*x = GetCheckpointResponse_Part{}
-	mi := &file_coordd_v1_job_proto_msgTypes[32]
+	mi := &file_coordd_v1_job_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2313,7 +2604,7 @@ func (x *GetCheckpointResponse_Part) String() string {
 func (*GetCheckpointResponse_Part) ProtoMessage() {}
 
 func (x *GetCheckpointResponse_Part) ProtoReflect() protoreflect.Message {
-	mi := &file_coordd_v1_job_proto_msgTypes[32]
+	mi := &file_coordd_v1_job_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2326,7 +2617,7 @@ func (x *GetCheckpointResponse_Part) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetCheckpointResponse_Part.ProtoReflect.Descriptor instead.
 func (*GetCheckpointResponse_Part) Descriptor() ([]byte, []int) {
-	return file_coordd_v1_job_proto_rawDescGZIP(), []int{16, 0}
+	return file_coordd_v1_job_proto_rawDescGZIP(), []int{20, 0}
 }
 
 func (x *GetCheckpointResponse_Part) GetOperator() string {
@@ -2368,10 +2659,10 @@ var File_coordd_v1_job_proto protoreflect.FileDescriptor
 
 const file_coordd_v1_job_proto_rawDesc = "" +
 	"\n" +
-	"\x13coordd/v1/job.proto\x12\tcoordd.v1\x1a\x1acoordd/v1/checkpoint.proto\x1a\x16coordd/v1/record.proto\x1a\x14coordd/v1/spec.proto\"\x11\n" +
+	"\x13coordd/v1/job.proto\x12\tcoordd.v1\x1a\x1acoordd/v1/checkpoint.proto\x1a\x17coordd/v1/figures.proto\x1a\x16coordd/v1/record.proto\x1a\x14coordd/v1/spec.proto\x1a\x15coordd/v1/split.proto\"\x11\n" +
 	"\x0fListJobsRequest\"=\n" +
 	"\x10ListJobsResponse\x12)\n" +
-	"\x04jobs\x18\x01 \x03(\v2\x15.coordd.v1.JobSummaryR\x04jobs\"\xba\x05\n" +
+	"\x04jobs\x18\x01 \x03(\v2\x15.coordd.v1.JobSummaryR\x04jobs\"\x9c\x06\n" +
 	"\n" +
 	"JobSummary\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x12\n" +
@@ -2388,7 +2679,9 @@ const file_coordd_v1_job_proto_rawDesc = "" +
 	"\x14discovery_age_micros\x18\v \x01(\x04R\x12discoveryAgeMicros\x12\x18\n" +
 	"\anotices\x18\f \x01(\rR\anotices\x129\n" +
 	"\bcounters\x18\r \x03(\v2\x1d.coordd.v1.JobSummary.CounterR\bcounters\x12-\n" +
-	"\x04lags\x18\x0e \x03(\v2\x19.coordd.v1.JobSummary.LagR\x04lags\x1ai\n" +
+	"\x04lags\x18\x0e \x03(\v2\x19.coordd.v1.JobSummary.LagR\x04lags\x128\n" +
+	"\toperators\x18\x0f \x03(\v2\x1a.coordd.v1.OperatorFiguresR\toperators\x12&\n" +
+	"\x0fnow_unix_micros\x18\x10 \x01(\x03R\rnowUnixMicros\x1ai\n" +
 	"\x03Lag\x12\x1a\n" +
 	"\boperator\x18\x01 \x01(\tR\boperator\x12\x18\n" +
 	"\arecords\x18\x02 \x01(\x04R\arecords\x12\x14\n" +
@@ -2399,7 +2692,7 @@ const file_coordd_v1_job_proto_rawDesc = "" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
 	"\x05value\x18\x03 \x01(\x04R\x05value\"!\n" +
 	"\rGetJobRequest\x12\x10\n" +
-	"\x03job\x18\x01 \x01(\tR\x03job\"\xbc\x0f\n" +
+	"\x03job\x18\x01 \x01(\tR\x03job\"\xa9\x10\n" +
 	"\tJobStatus\x12/\n" +
 	"\asummary\x18\x01 \x01(\v2\x15.coordd.v1.JobSummaryR\asummary\x12&\n" +
 	"\x04spec\x18\x02 \x01(\v2\x12.coordd.v1.JobSpecR\x04spec\x12\x14\n" +
@@ -2419,19 +2712,21 @@ const file_coordd_v1_job_proto_rawDesc = "" +
 	"slow_calls\x18\f \x03(\v2\x1d.coordd.v1.JobStatus.SlowCallR\tslowCalls\x125\n" +
 	"\anotices\x18\r \x03(\v2\x1b.coordd.v1.JobStatus.NoticeR\anotices\x12'\n" +
 	"\x0fdropped_notices\x18\x0e \x01(\x04R\x0edroppedNotices\x12\x1c\n" +
-	"\tleftovers\x18\x0f \x03(\fR\tleftovers\x1a\x8b\x01\n" +
+	"\tleftovers\x18\x0f \x03(\fR\tleftovers\x128\n" +
+	"\fsplit_orders\x18\x10 \x03(\v2\x15.coordd.v1.SplitOrderR\vsplitOrders\x1a\x8b\x01\n" +
 	"\x06Worker\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x04R\brevision\x12\x14\n" +
 	"\x05tasks\x18\x03 \x01(\rR\x05tasks\x12\x18\n" +
 	"\aleaving\x18\x04 \x01(\bR\aleaving\x12!\n" +
-	"\fedge_address\x18\x05 \x01(\tR\vedgeAddress\x1ax\n" +
+	"\fedge_address\x18\x05 \x01(\tR\vedgeAddress\x1a\xaa\x01\n" +
 	"\x04Task\x12\x12\n" +
 	"\x04head\x18\x01 \x01(\tR\x04head\x12\x14\n" +
 	"\x05index\x18\x02 \x01(\rR\x05index\x12\x14\n" +
 	"\x05state\x18\x03 \x01(\tR\x05state\x12\x16\n" +
 	"\x06worker\x18\x04 \x01(\tR\x06worker\x12\x18\n" +
-	"\aattempt\x18\x05 \x01(\x04R\aattempt\x1a\xb7\x01\n" +
+	"\aattempt\x18\x05 \x01(\x04R\aattempt\x120\n" +
+	"\afigures\x18\x06 \x01(\v2\x16.coordd.v1.TaskFiguresR\afigures\x1a\xb7\x01\n" +
 	"\aPending\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12-\n" +
 	"\x04kind\x18\x02 \x01(\x0e2\x19.coordd.v1.CheckpointKindR\x04kind\x122\n" +
@@ -2478,7 +2773,7 @@ const file_coordd_v1_job_proto_rawDesc = "" +
 	"\x03url\x18\x03 \x01(\fR\x03url\x12!\n" +
 	"\fcopied_bytes\x18\x04 \x01(\x04R\vcopiedBytes\x12\x1f\n" +
 	"\vtotal_bytes\x18\x05 \x01(\x04R\n" +
-	"totalBytes\"\xa9\x02\n" +
+	"totalBytes\"\xe1\x02\n" +
 	"\x0eOperateRequest\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\tR\x03job\x12\x1d\n" +
 	"\n" +
@@ -2490,12 +2785,16 @@ const file_coordd_v1_job_proto_rawDesc = "" +
 	"\n" +
 	"checkpoint\x18\a \x01(\x04R\n" +
 	"checkpoint\x12%\n" +
-	"\x0eaccept_repeats\x18\b \x01(\bR\racceptRepeats\"\\\n" +
+	"\x0eaccept_repeats\x18\b \x01(\bR\racceptRepeats\x126\n" +
+	"\vsplit_order\x18\t \x01(\v2\x15.coordd.v1.SplitOrderR\n" +
+	"splitOrder\"\x94\x01\n" +
 	"\x0fOperateResponse\x12\x1e\n" +
 	"\n" +
 	"checkpoint\x18\x01 \x01(\x04R\n" +
 	"checkpoint\x12)\n" +
-	"\x10older_checkpoint\x18\x02 \x01(\bR\x0folderCheckpoint\"Y\n" +
+	"\x10older_checkpoint\x18\x02 \x01(\bR\x0folderCheckpoint\x126\n" +
+	"\vsplit_order\x18\x03 \x01(\v2\x15.coordd.v1.SplitOrderR\n" +
+	"splitOrder\"Y\n" +
 	"\x10DeleteJobRequest\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\tR\x03job\x12\x1d\n" +
 	"\n" +
@@ -2506,7 +2805,22 @@ const file_coordd_v1_job_proto_rawDesc = "" +
 	"\x03job\x18\x01 \x01(\tR\x03job\x12\x1a\n" +
 	"\boperator\x18\x02 \x01(\tR\boperator\x12\x18\n" +
 	"\asubtask\x18\x03 \x01(\rR\asubtask\"\x15\n" +
-	"\x13RestartTaskResponse\"k\n" +
+	"\x13RestartTaskResponse\"Y\n" +
+	"\x0fGetStackRequest\x12\x10\n" +
+	"\x03job\x18\x01 \x01(\tR\x03job\x12\x1a\n" +
+	"\boperator\x18\x02 \x01(\tR\boperator\x12\x18\n" +
+	"\asubtask\x18\x03 \x01(\rR\asubtask\"@\n" +
+	"\x10GetStackResponse\x12\x16\n" +
+	"\x06worker\x18\x01 \x01(\tR\x06worker\x12\x14\n" +
+	"\x05stack\x18\x02 \x01(\fR\x05stack\"n\n" +
+	"\x11ListSplitsRequest\x12\x10\n" +
+	"\x03job\x18\x01 \x01(\tR\x03job\x12+\n" +
+	"\x05query\x18\x02 \x01(\v2\x15.coordd.v1.SplitQueryR\x05query\x12\x1a\n" +
+	"\bfinished\x18\x03 \x01(\bR\bfinished\"l\n" +
+	"\x12ListSplitsResponse\x12.\n" +
+	"\x06splits\x18\x01 \x03(\v2\x16.coordd.v1.SplitStatusR\x06splits\x12\x12\n" +
+	"\x04more\x18\x02 \x01(\x04R\x04more\x12\x12\n" +
+	"\x04gaps\x18\x03 \x03(\tR\x04gaps\"k\n" +
 	"\x11RestoreJobRequest\x12\x10\n" +
 	"\x03url\x18\x01 \x01(\fR\x03url\x12\x1d\n" +
 	"\n" +
@@ -2564,7 +2878,7 @@ const file_coordd_v1_job_proto_rawDesc = "" +
 	"\x12JOB_STATE_STOPPING\x10\x04\x12\x15\n" +
 	"\x11JOB_STATE_STOPPED\x10\x05\x12\x16\n" +
 	"\x12JOB_STATE_FINISHED\x10\x06\x12\x14\n" +
-	"\x10JOB_STATE_FAILED\x10\a2\xe4\x06\n" +
+	"\x10JOB_STATE_FAILED\x10\a2\xf4\a\n" +
 	"\n" +
 	"JobService\x12C\n" +
 	"\bListJobs\x12\x1a.coordd.v1.ListJobsRequest\x1a\x1b.coordd.v1.ListJobsResponse\x128\n" +
@@ -2573,7 +2887,10 @@ const file_coordd_v1_job_proto_rawDesc = "" +
 	"\tDeleteJob\x12\x1b.coordd.v1.DeleteJobRequest\x1a\x1c.coordd.v1.DeleteJobResponse\x12L\n" +
 	"\vRestartTask\x12\x1d.coordd.v1.RestartTaskRequest\x1a\x1e.coordd.v1.RestartTaskResponse\x12I\n" +
 	"\n" +
-	"RestoreJob\x12\x1c.coordd.v1.RestoreJobRequest\x1a\x1d.coordd.v1.RestoreJobResponse\x12X\n" +
+	"RestoreJob\x12\x1c.coordd.v1.RestoreJobRequest\x1a\x1d.coordd.v1.RestoreJobResponse\x12C\n" +
+	"\bGetStack\x12\x1a.coordd.v1.GetStackRequest\x1a\x1b.coordd.v1.GetStackResponse\x12I\n" +
+	"\n" +
+	"ListSplits\x12\x1c.coordd.v1.ListSplitsRequest\x1a\x1d.coordd.v1.ListSplitsResponse\x12X\n" +
 	"\x0fListCheckpoints\x12!.coordd.v1.ListCheckpointsRequest\x1a\".coordd.v1.ListCheckpointsResponse\x12R\n" +
 	"\rGetCheckpoint\x12\x1f.coordd.v1.GetCheckpointRequest\x1a .coordd.v1.GetCheckpointResponse\x12V\n" +
 	"\x11TriggerCheckpoint\x12#.coordd.v1.TriggerCheckpointRequest\x1a\x1c.coordd.v1.CheckpointSummary\x12]\n" +
@@ -2593,7 +2910,7 @@ func file_coordd_v1_job_proto_rawDescGZIP() []byte {
 }
 
 var file_coordd_v1_job_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_coordd_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 33)
+var file_coordd_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 37)
 var file_coordd_v1_job_proto_goTypes = []any{
 	(JobState)(0),                      // 0: coordd.v1.JobState
 	(*ListJobsRequest)(nil),            // 1: coordd.v1.ListJobsRequest
@@ -2607,91 +2924,111 @@ var file_coordd_v1_job_proto_goTypes = []any{
 	(*DeleteJobResponse)(nil),          // 9: coordd.v1.DeleteJobResponse
 	(*RestartTaskRequest)(nil),         // 10: coordd.v1.RestartTaskRequest
 	(*RestartTaskResponse)(nil),        // 11: coordd.v1.RestartTaskResponse
-	(*RestoreJobRequest)(nil),          // 12: coordd.v1.RestoreJobRequest
-	(*RestoreJobResponse)(nil),         // 13: coordd.v1.RestoreJobResponse
-	(*ListCheckpointsRequest)(nil),     // 14: coordd.v1.ListCheckpointsRequest
-	(*ListCheckpointsResponse)(nil),    // 15: coordd.v1.ListCheckpointsResponse
-	(*GetCheckpointRequest)(nil),       // 16: coordd.v1.GetCheckpointRequest
-	(*GetCheckpointResponse)(nil),      // 17: coordd.v1.GetCheckpointResponse
-	(*TriggerCheckpointRequest)(nil),   // 18: coordd.v1.TriggerCheckpointRequest
-	(*WatchCheckpointsRequest)(nil),    // 19: coordd.v1.WatchCheckpointsRequest
-	(*WatchCheckpointsResponse)(nil),   // 20: coordd.v1.WatchCheckpointsResponse
-	(*AuditStorageRequest)(nil),        // 21: coordd.v1.AuditStorageRequest
-	(*AuditStorageResponse)(nil),       // 22: coordd.v1.AuditStorageResponse
-	(*JobSummary_Lag)(nil),             // 23: coordd.v1.JobSummary.Lag
-	(*JobSummary_Counter)(nil),         // 24: coordd.v1.JobSummary.Counter
-	(*JobStatus_Worker)(nil),           // 25: coordd.v1.JobStatus.Worker
-	(*JobStatus_Task)(nil),             // 26: coordd.v1.JobStatus.Task
-	(*JobStatus_Pending)(nil),          // 27: coordd.v1.JobStatus.Pending
-	(*JobStatus_Failure)(nil),          // 28: coordd.v1.JobStatus.Failure
-	(*JobStatus_CommitError)(nil),      // 29: coordd.v1.JobStatus.CommitError
-	(*JobStatus_SlowCall)(nil),         // 30: coordd.v1.JobStatus.SlowCall
-	(*JobStatus_Notice)(nil),           // 31: coordd.v1.JobStatus.Notice
-	(*JobStatus_Progress)(nil),         // 32: coordd.v1.JobStatus.Progress
-	(*GetCheckpointResponse_Part)(nil), // 33: coordd.v1.GetCheckpointResponse.Part
-	(*CheckpointSummary)(nil),          // 34: coordd.v1.CheckpointSummary
-	(*JobSpec)(nil),                    // 35: coordd.v1.JobSpec
-	(OperationKind)(0),                 // 36: coordd.v1.OperationKind
-	(*Parallelism)(nil),                // 37: coordd.v1.Parallelism
-	(CheckpointKind)(0),                // 38: coordd.v1.CheckpointKind
-	(*FileHandle)(nil),                 // 39: coordd.v1.FileHandle
-	(*Timings)(nil),                    // 40: coordd.v1.Timings
+	(*GetStackRequest)(nil),            // 12: coordd.v1.GetStackRequest
+	(*GetStackResponse)(nil),           // 13: coordd.v1.GetStackResponse
+	(*ListSplitsRequest)(nil),          // 14: coordd.v1.ListSplitsRequest
+	(*ListSplitsResponse)(nil),         // 15: coordd.v1.ListSplitsResponse
+	(*RestoreJobRequest)(nil),          // 16: coordd.v1.RestoreJobRequest
+	(*RestoreJobResponse)(nil),         // 17: coordd.v1.RestoreJobResponse
+	(*ListCheckpointsRequest)(nil),     // 18: coordd.v1.ListCheckpointsRequest
+	(*ListCheckpointsResponse)(nil),    // 19: coordd.v1.ListCheckpointsResponse
+	(*GetCheckpointRequest)(nil),       // 20: coordd.v1.GetCheckpointRequest
+	(*GetCheckpointResponse)(nil),      // 21: coordd.v1.GetCheckpointResponse
+	(*TriggerCheckpointRequest)(nil),   // 22: coordd.v1.TriggerCheckpointRequest
+	(*WatchCheckpointsRequest)(nil),    // 23: coordd.v1.WatchCheckpointsRequest
+	(*WatchCheckpointsResponse)(nil),   // 24: coordd.v1.WatchCheckpointsResponse
+	(*AuditStorageRequest)(nil),        // 25: coordd.v1.AuditStorageRequest
+	(*AuditStorageResponse)(nil),       // 26: coordd.v1.AuditStorageResponse
+	(*JobSummary_Lag)(nil),             // 27: coordd.v1.JobSummary.Lag
+	(*JobSummary_Counter)(nil),         // 28: coordd.v1.JobSummary.Counter
+	(*JobStatus_Worker)(nil),           // 29: coordd.v1.JobStatus.Worker
+	(*JobStatus_Task)(nil),             // 30: coordd.v1.JobStatus.Task
+	(*JobStatus_Pending)(nil),          // 31: coordd.v1.JobStatus.Pending
+	(*JobStatus_Failure)(nil),          // 32: coordd.v1.JobStatus.Failure
+	(*JobStatus_CommitError)(nil),      // 33: coordd.v1.JobStatus.CommitError
+	(*JobStatus_SlowCall)(nil),         // 34: coordd.v1.JobStatus.SlowCall
+	(*JobStatus_Notice)(nil),           // 35: coordd.v1.JobStatus.Notice
+	(*JobStatus_Progress)(nil),         // 36: coordd.v1.JobStatus.Progress
+	(*GetCheckpointResponse_Part)(nil), // 37: coordd.v1.GetCheckpointResponse.Part
+	(*CheckpointSummary)(nil),          // 38: coordd.v1.CheckpointSummary
+	(*OperatorFigures)(nil),            // 39: coordd.v1.OperatorFigures
+	(*JobSpec)(nil),                    // 40: coordd.v1.JobSpec
+	(*SplitOrder)(nil),                 // 41: coordd.v1.SplitOrder
+	(OperationKind)(0),                 // 42: coordd.v1.OperationKind
+	(*Parallelism)(nil),                // 43: coordd.v1.Parallelism
+	(*SplitQuery)(nil),                 // 44: coordd.v1.SplitQuery
+	(*SplitStatus)(nil),                // 45: coordd.v1.SplitStatus
+	(*TaskFigures)(nil),                // 46: coordd.v1.TaskFigures
+	(CheckpointKind)(0),                // 47: coordd.v1.CheckpointKind
+	(*FileHandle)(nil),                 // 48: coordd.v1.FileHandle
+	(*Timings)(nil),                    // 49: coordd.v1.Timings
 }
 var file_coordd_v1_job_proto_depIdxs = []int32{
 	3,  // 0: coordd.v1.ListJobsResponse.jobs:type_name -> coordd.v1.JobSummary
 	0,  // 1: coordd.v1.JobSummary.state:type_name -> coordd.v1.JobState
-	34, // 2: coordd.v1.JobSummary.last_checkpoint:type_name -> coordd.v1.CheckpointSummary
-	24, // 3: coordd.v1.JobSummary.counters:type_name -> coordd.v1.JobSummary.Counter
-	23, // 4: coordd.v1.JobSummary.lags:type_name -> coordd.v1.JobSummary.Lag
-	3,  // 5: coordd.v1.JobStatus.summary:type_name -> coordd.v1.JobSummary
-	35, // 6: coordd.v1.JobStatus.spec:type_name -> coordd.v1.JobSpec
-	25, // 7: coordd.v1.JobStatus.workers:type_name -> coordd.v1.JobStatus.Worker
-	26, // 8: coordd.v1.JobStatus.tasks:type_name -> coordd.v1.JobStatus.Task
-	27, // 9: coordd.v1.JobStatus.pending:type_name -> coordd.v1.JobStatus.Pending
-	28, // 10: coordd.v1.JobStatus.failures:type_name -> coordd.v1.JobStatus.Failure
-	34, // 11: coordd.v1.JobStatus.history:type_name -> coordd.v1.CheckpointSummary
-	29, // 12: coordd.v1.JobStatus.commit_errors:type_name -> coordd.v1.JobStatus.CommitError
-	32, // 13: coordd.v1.JobStatus.operations:type_name -> coordd.v1.JobStatus.Progress
-	30, // 14: coordd.v1.JobStatus.slow_calls:type_name -> coordd.v1.JobStatus.SlowCall
-	31, // 15: coordd.v1.JobStatus.notices:type_name -> coordd.v1.JobStatus.Notice
-	36, // 16: coordd.v1.OperateRequest.kind:type_name -> coordd.v1.OperationKind
-	37, // 17: coordd.v1.OperateRequest.parallelism:type_name -> coordd.v1.Parallelism
-	3,  // 18: coordd.v1.RestoreJobResponse.job:type_name -> coordd.v1.JobSummary
-	34, // 19: coordd.v1.ListCheckpointsResponse.checkpoints:type_name -> coordd.v1.CheckpointSummary
-	34, // 20: coordd.v1.GetCheckpointResponse.summary:type_name -> coordd.v1.CheckpointSummary
-	33, // 21: coordd.v1.GetCheckpointResponse.parts:type_name -> coordd.v1.GetCheckpointResponse.Part
-	34, // 22: coordd.v1.WatchCheckpointsResponse.checkpoints:type_name -> coordd.v1.CheckpointSummary
-	38, // 23: coordd.v1.JobStatus.Pending.kind:type_name -> coordd.v1.CheckpointKind
-	36, // 24: coordd.v1.JobStatus.Progress.kind:type_name -> coordd.v1.OperationKind
-	39, // 25: coordd.v1.GetCheckpointResponse.Part.files:type_name -> coordd.v1.FileHandle
-	40, // 26: coordd.v1.GetCheckpointResponse.Part.timings:type_name -> coordd.v1.Timings
-	1,  // 27: coordd.v1.JobService.ListJobs:input_type -> coordd.v1.ListJobsRequest
-	4,  // 28: coordd.v1.JobService.GetJob:input_type -> coordd.v1.GetJobRequest
-	6,  // 29: coordd.v1.JobService.Operate:input_type -> coordd.v1.OperateRequest
-	8,  // 30: coordd.v1.JobService.DeleteJob:input_type -> coordd.v1.DeleteJobRequest
-	10, // 31: coordd.v1.JobService.RestartTask:input_type -> coordd.v1.RestartTaskRequest
-	12, // 32: coordd.v1.JobService.RestoreJob:input_type -> coordd.v1.RestoreJobRequest
-	14, // 33: coordd.v1.JobService.ListCheckpoints:input_type -> coordd.v1.ListCheckpointsRequest
-	16, // 34: coordd.v1.JobService.GetCheckpoint:input_type -> coordd.v1.GetCheckpointRequest
-	18, // 35: coordd.v1.JobService.TriggerCheckpoint:input_type -> coordd.v1.TriggerCheckpointRequest
-	19, // 36: coordd.v1.JobService.WatchCheckpoints:input_type -> coordd.v1.WatchCheckpointsRequest
-	21, // 37: coordd.v1.JobService.AuditStorage:input_type -> coordd.v1.AuditStorageRequest
-	2,  // 38: coordd.v1.JobService.ListJobs:output_type -> coordd.v1.ListJobsResponse
-	5,  // 39: coordd.v1.JobService.GetJob:output_type -> coordd.v1.JobStatus
-	7,  // 40: coordd.v1.JobService.Operate:output_type -> coordd.v1.OperateResponse
-	9,  // 41: coordd.v1.JobService.DeleteJob:output_type -> coordd.v1.DeleteJobResponse
-	11, // 42: coordd.v1.JobService.RestartTask:output_type -> coordd.v1.RestartTaskResponse
-	13, // 43: coordd.v1.JobService.RestoreJob:output_type -> coordd.v1.RestoreJobResponse
-	15, // 44: coordd.v1.JobService.ListCheckpoints:output_type -> coordd.v1.ListCheckpointsResponse
-	17, // 45: coordd.v1.JobService.GetCheckpoint:output_type -> coordd.v1.GetCheckpointResponse
-	34, // 46: coordd.v1.JobService.TriggerCheckpoint:output_type -> coordd.v1.CheckpointSummary
-	20, // 47: coordd.v1.JobService.WatchCheckpoints:output_type -> coordd.v1.WatchCheckpointsResponse
-	22, // 48: coordd.v1.JobService.AuditStorage:output_type -> coordd.v1.AuditStorageResponse
-	38, // [38:49] is the sub-list for method output_type
-	27, // [27:38] is the sub-list for method input_type
-	27, // [27:27] is the sub-list for extension type_name
-	27, // [27:27] is the sub-list for extension extendee
-	0,  // [0:27] is the sub-list for field type_name
+	38, // 2: coordd.v1.JobSummary.last_checkpoint:type_name -> coordd.v1.CheckpointSummary
+	28, // 3: coordd.v1.JobSummary.counters:type_name -> coordd.v1.JobSummary.Counter
+	27, // 4: coordd.v1.JobSummary.lags:type_name -> coordd.v1.JobSummary.Lag
+	39, // 5: coordd.v1.JobSummary.operators:type_name -> coordd.v1.OperatorFigures
+	3,  // 6: coordd.v1.JobStatus.summary:type_name -> coordd.v1.JobSummary
+	40, // 7: coordd.v1.JobStatus.spec:type_name -> coordd.v1.JobSpec
+	29, // 8: coordd.v1.JobStatus.workers:type_name -> coordd.v1.JobStatus.Worker
+	30, // 9: coordd.v1.JobStatus.tasks:type_name -> coordd.v1.JobStatus.Task
+	31, // 10: coordd.v1.JobStatus.pending:type_name -> coordd.v1.JobStatus.Pending
+	32, // 11: coordd.v1.JobStatus.failures:type_name -> coordd.v1.JobStatus.Failure
+	38, // 12: coordd.v1.JobStatus.history:type_name -> coordd.v1.CheckpointSummary
+	33, // 13: coordd.v1.JobStatus.commit_errors:type_name -> coordd.v1.JobStatus.CommitError
+	36, // 14: coordd.v1.JobStatus.operations:type_name -> coordd.v1.JobStatus.Progress
+	34, // 15: coordd.v1.JobStatus.slow_calls:type_name -> coordd.v1.JobStatus.SlowCall
+	35, // 16: coordd.v1.JobStatus.notices:type_name -> coordd.v1.JobStatus.Notice
+	41, // 17: coordd.v1.JobStatus.split_orders:type_name -> coordd.v1.SplitOrder
+	42, // 18: coordd.v1.OperateRequest.kind:type_name -> coordd.v1.OperationKind
+	43, // 19: coordd.v1.OperateRequest.parallelism:type_name -> coordd.v1.Parallelism
+	41, // 20: coordd.v1.OperateRequest.split_order:type_name -> coordd.v1.SplitOrder
+	41, // 21: coordd.v1.OperateResponse.split_order:type_name -> coordd.v1.SplitOrder
+	44, // 22: coordd.v1.ListSplitsRequest.query:type_name -> coordd.v1.SplitQuery
+	45, // 23: coordd.v1.ListSplitsResponse.splits:type_name -> coordd.v1.SplitStatus
+	3,  // 24: coordd.v1.RestoreJobResponse.job:type_name -> coordd.v1.JobSummary
+	38, // 25: coordd.v1.ListCheckpointsResponse.checkpoints:type_name -> coordd.v1.CheckpointSummary
+	38, // 26: coordd.v1.GetCheckpointResponse.summary:type_name -> coordd.v1.CheckpointSummary
+	37, // 27: coordd.v1.GetCheckpointResponse.parts:type_name -> coordd.v1.GetCheckpointResponse.Part
+	38, // 28: coordd.v1.WatchCheckpointsResponse.checkpoints:type_name -> coordd.v1.CheckpointSummary
+	46, // 29: coordd.v1.JobStatus.Task.figures:type_name -> coordd.v1.TaskFigures
+	47, // 30: coordd.v1.JobStatus.Pending.kind:type_name -> coordd.v1.CheckpointKind
+	42, // 31: coordd.v1.JobStatus.Progress.kind:type_name -> coordd.v1.OperationKind
+	48, // 32: coordd.v1.GetCheckpointResponse.Part.files:type_name -> coordd.v1.FileHandle
+	49, // 33: coordd.v1.GetCheckpointResponse.Part.timings:type_name -> coordd.v1.Timings
+	1,  // 34: coordd.v1.JobService.ListJobs:input_type -> coordd.v1.ListJobsRequest
+	4,  // 35: coordd.v1.JobService.GetJob:input_type -> coordd.v1.GetJobRequest
+	6,  // 36: coordd.v1.JobService.Operate:input_type -> coordd.v1.OperateRequest
+	8,  // 37: coordd.v1.JobService.DeleteJob:input_type -> coordd.v1.DeleteJobRequest
+	10, // 38: coordd.v1.JobService.RestartTask:input_type -> coordd.v1.RestartTaskRequest
+	16, // 39: coordd.v1.JobService.RestoreJob:input_type -> coordd.v1.RestoreJobRequest
+	12, // 40: coordd.v1.JobService.GetStack:input_type -> coordd.v1.GetStackRequest
+	14, // 41: coordd.v1.JobService.ListSplits:input_type -> coordd.v1.ListSplitsRequest
+	18, // 42: coordd.v1.JobService.ListCheckpoints:input_type -> coordd.v1.ListCheckpointsRequest
+	20, // 43: coordd.v1.JobService.GetCheckpoint:input_type -> coordd.v1.GetCheckpointRequest
+	22, // 44: coordd.v1.JobService.TriggerCheckpoint:input_type -> coordd.v1.TriggerCheckpointRequest
+	23, // 45: coordd.v1.JobService.WatchCheckpoints:input_type -> coordd.v1.WatchCheckpointsRequest
+	25, // 46: coordd.v1.JobService.AuditStorage:input_type -> coordd.v1.AuditStorageRequest
+	2,  // 47: coordd.v1.JobService.ListJobs:output_type -> coordd.v1.ListJobsResponse
+	5,  // 48: coordd.v1.JobService.GetJob:output_type -> coordd.v1.JobStatus
+	7,  // 49: coordd.v1.JobService.Operate:output_type -> coordd.v1.OperateResponse
+	9,  // 50: coordd.v1.JobService.DeleteJob:output_type -> coordd.v1.DeleteJobResponse
+	11, // 51: coordd.v1.JobService.RestartTask:output_type -> coordd.v1.RestartTaskResponse
+	17, // 52: coordd.v1.JobService.RestoreJob:output_type -> coordd.v1.RestoreJobResponse
+	13, // 53: coordd.v1.JobService.GetStack:output_type -> coordd.v1.GetStackResponse
+	15, // 54: coordd.v1.JobService.ListSplits:output_type -> coordd.v1.ListSplitsResponse
+	19, // 55: coordd.v1.JobService.ListCheckpoints:output_type -> coordd.v1.ListCheckpointsResponse
+	21, // 56: coordd.v1.JobService.GetCheckpoint:output_type -> coordd.v1.GetCheckpointResponse
+	38, // 57: coordd.v1.JobService.TriggerCheckpoint:output_type -> coordd.v1.CheckpointSummary
+	24, // 58: coordd.v1.JobService.WatchCheckpoints:output_type -> coordd.v1.WatchCheckpointsResponse
+	26, // 59: coordd.v1.JobService.AuditStorage:output_type -> coordd.v1.AuditStorageResponse
+	47, // [47:60] is the sub-list for method output_type
+	34, // [34:47] is the sub-list for method input_type
+	34, // [34:34] is the sub-list for extension type_name
+	34, // [34:34] is the sub-list for extension extendee
+	0,  // [0:34] is the sub-list for field type_name
 }
 
 func init() { file_coordd_v1_job_proto_init() }
@@ -2700,16 +3037,18 @@ func file_coordd_v1_job_proto_init() {
 		return
 	}
 	file_coordd_v1_checkpoint_proto_init()
+	file_coordd_v1_figures_proto_init()
 	file_coordd_v1_record_proto_init()
 	file_coordd_v1_spec_proto_init()
-	file_coordd_v1_job_proto_msgTypes[32].OneofWrappers = []any{}
+	file_coordd_v1_split_proto_init()
+	file_coordd_v1_job_proto_msgTypes[36].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_coordd_v1_job_proto_rawDesc), len(file_coordd_v1_job_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   33,
+			NumMessages:   37,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

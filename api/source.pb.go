@@ -351,7 +351,9 @@ type SourceReport struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Finished [][]byte               `protobuf:"bytes,1,rep,name=finished,proto3" json:"finished,omitempty"`
 	// How many of them were endless.
-	Endless       uint32 `protobuf:"varint,2,opt,name=endless,proto3" json:"endless,omitempty"`
+	Endless uint32 `protobuf:"varint,2,opt,name=endless,proto3" json:"endless,omitempty"`
+	// The orders whose effect this snapshot is the first to hold. They come before the finish of their split.
+	Obeyed        []*SourceReport_Obeyed `protobuf:"bytes,3,rep,name=obeyed,proto3" json:"obeyed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -398,6 +400,13 @@ func (x *SourceReport) GetEndless() uint32 {
 		return x.Endless
 	}
 	return 0
+}
+
+func (x *SourceReport) GetObeyed() []*SourceReport_Obeyed {
+	if x != nil {
+		return x.Obeyed
+	}
+	return nil
 }
 
 // Assign makes the subtask the owner, and takes back an earlier no_more_splits.
@@ -488,7 +497,10 @@ type SourceEvent_Discover struct {
 	Round uint64                 `protobuf:"varint,1,opt,name=round,proto3" json:"round,omitempty"`
 	// Whether no round has ever succeeded for this source, in this run or in the state that it was restored from.
 	// Only the stock enumerator sets it, and not on a node of the first release.
-	First         *bool `protobuf:"varint,2,opt,name=first,proto3,oneof" json:"first,omitempty"`
+	First *bool `protobuf:"varint,2,opt,name=first,proto3,oneof" json:"first,omitempty"`
+	// If set, the subtask may answer with the changes since its list of that round, which the enumerator has taken.
+	// Zero asks for the whole list, and says that later rounds may ask for changes.
+	ChangesSince  *uint64 `protobuf:"varint,3,opt,name=changes_since,json=changesSince,proto3,oneof" json:"changes_since,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -535,6 +547,13 @@ func (x *SourceEvent_Discover) GetFirst() bool {
 		return *x.First
 	}
 	return false
+}
+
+func (x *SourceEvent_Discover) GetChangesSince() uint64 {
+	if x != nil && x.ChangesSince != nil {
+		return *x.ChangesSince
+	}
+	return 0
 }
 
 // Register is an attempt's first request, right after running.
@@ -631,7 +650,11 @@ type SourceRequest_Discovered struct {
 	Error []byte `protobuf:"bytes,4,opt,name=error,proto3" json:"error,omitempty"`
 	// On the last page: finished splits that this list lacks will not be listed again, so the stock enumerator drops
 	// their ids. If such an id is listed after all, it is a new split. A leader without the feature "forget" keeps all.
-	Forget        bool `protobuf:"varint,5,opt,name=forget,proto3" json:"forget,omitempty"`
+	Forget bool `protobuf:"varint,5,opt,name=forget,proto3" json:"forget,omitempty"`
+	// On every page of an answer to changes_since: splits holds only those that the earlier list lacked, and gone the
+	// ids that it had and this one lacks. Without forget, gone may be left empty.
+	Changes       bool     `protobuf:"varint,6,opt,name=changes,proto3" json:"changes,omitempty"`
+	Gone          [][]byte `protobuf:"bytes,7,rep,name=gone,proto3" json:"gone,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -701,6 +724,73 @@ func (x *SourceRequest_Discovered) GetForget() bool {
 	return false
 }
 
+func (x *SourceRequest_Discovered) GetChanges() bool {
+	if x != nil {
+		return x.Changes
+	}
+	return false
+}
+
+func (x *SourceRequest_Discovered) GetGone() [][]byte {
+	if x != nil {
+		return x.Gone
+	}
+	return nil
+}
+
+type SourceReport_Obeyed struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Order uint64                 `protobuf:"varint,1,opt,name=order,proto3" json:"order,omitempty"`
+	// Where the split stood, unless that position is over 16 KiB.
+	At            []byte `protobuf:"bytes,2,opt,name=at,proto3,oneof" json:"at,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SourceReport_Obeyed) Reset() {
+	*x = SourceReport_Obeyed{}
+	mi := &file_coordd_v1_source_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SourceReport_Obeyed) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SourceReport_Obeyed) ProtoMessage() {}
+
+func (x *SourceReport_Obeyed) ProtoReflect() protoreflect.Message {
+	mi := &file_coordd_v1_source_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SourceReport_Obeyed.ProtoReflect.Descriptor instead.
+func (*SourceReport_Obeyed) Descriptor() ([]byte, []int) {
+	return file_coordd_v1_source_proto_rawDescGZIP(), []int{4, 0}
+}
+
+func (x *SourceReport_Obeyed) GetOrder() uint64 {
+	if x != nil {
+		return x.Order
+	}
+	return 0
+}
+
+func (x *SourceReport_Obeyed) GetAt() []byte {
+	if x != nil {
+		return x.At
+	}
+	return nil
+}
+
 var File_coordd_v1_source_proto protoreflect.FileDescriptor
 
 const file_coordd_v1_source_proto_rawDesc = "" +
@@ -713,19 +803,21 @@ const file_coordd_v1_source_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\fR\x02id\x12\x12\n" +
 	"\x04data\x18\x02 \x01(\fR\x04data\x12\x14\n" +
 	"\x05after\x18\x03 \x03(\fR\x05after\x12\x18\n" +
-	"\aendless\x18\x04 \x01(\bR\aendless\"\xe5\x02\n" +
+	"\aendless\x18\x04 \x01(\bR\aendless\"\xa2\x03\n" +
 	"\vSourceEvent\x127\n" +
 	"\x06assign\x18\x01 \x01(\v2\x1d.coordd.v1.SourceEvent.AssignH\x00R\x06assign\x12K\n" +
 	"\x0eno_more_splits\x18\x02 \x01(\v2#.coordd.v1.SourceEvent.NoMoreSplitsH\x00R\fnoMoreSplits\x12=\n" +
 	"\bdiscover\x18\x03 \x01(\v2\x1f.coordd.v1.SourceEvent.DiscoverH\x00R\bdiscover\x1a2\n" +
 	"\x06Assign\x12(\n" +
 	"\x06splits\x18\x01 \x03(\v2\x10.coordd.v1.SplitR\x06splits\x1a\x0e\n" +
-	"\fNoMoreSplits\x1aE\n" +
+	"\fNoMoreSplits\x1a\x81\x01\n" +
 	"\bDiscover\x12\x14\n" +
 	"\x05round\x18\x01 \x01(\x04R\x05round\x12\x19\n" +
-	"\x05first\x18\x02 \x01(\bH\x00R\x05first\x88\x01\x01B\b\n" +
-	"\x06_firstB\x06\n" +
-	"\x04body\"\x93\x03\n" +
+	"\x05first\x18\x02 \x01(\bH\x00R\x05first\x88\x01\x01\x12(\n" +
+	"\rchanges_since\x18\x03 \x01(\x04H\x01R\fchangesSince\x88\x01\x01B\b\n" +
+	"\x06_firstB\x10\n" +
+	"\x0e_changes_sinceB\x06\n" +
+	"\x04body\"\xc1\x03\n" +
 	"\rSourceRequest\x12?\n" +
 	"\bregister\x18\x01 \x01(\v2!.coordd.v1.SourceRequest.RegisterH\x00R\bregister\x123\n" +
 	"\x04want\x18\x02 \x01(\v2\x1d.coordd.v1.SourceRequest.WantH\x00R\x04want\x12E\n" +
@@ -734,18 +826,25 @@ const file_coordd_v1_source_proto_rawDesc = "" +
 	"discovered\x1a$\n" +
 	"\bRegister\x12\x18\n" +
 	"\aendless\x18\x01 \x01(\rR\aendless\x1a\x06\n" +
-	"\x04Want\x1a\x8e\x01\n" +
+	"\x04Want\x1a\xbc\x01\n" +
 	"\n" +
 	"Discovered\x12\x14\n" +
 	"\x05round\x18\x01 \x01(\x04R\x05round\x12(\n" +
 	"\x06splits\x18\x02 \x03(\v2\x10.coordd.v1.SplitR\x06splits\x12\x12\n" +
 	"\x04last\x18\x03 \x01(\bR\x04last\x12\x14\n" +
 	"\x05error\x18\x04 \x01(\fR\x05error\x12\x16\n" +
-	"\x06forget\x18\x05 \x01(\bR\x06forgetB\x06\n" +
-	"\x04body\"D\n" +
+	"\x06forget\x18\x05 \x01(\bR\x06forget\x12\x18\n" +
+	"\achanges\x18\x06 \x01(\bR\achanges\x12\x12\n" +
+	"\x04gone\x18\a \x03(\fR\x04goneB\x06\n" +
+	"\x04body\"\xb8\x01\n" +
 	"\fSourceReport\x12\x1a\n" +
 	"\bfinished\x18\x01 \x03(\fR\bfinished\x12\x18\n" +
-	"\aendless\x18\x02 \x01(\rR\aendlessB\x1eZ\x1cgithub.com/coordd/coordd/apib\x06proto3"
+	"\aendless\x18\x02 \x01(\rR\aendless\x126\n" +
+	"\x06obeyed\x18\x03 \x03(\v2\x1e.coordd.v1.SourceReport.ObeyedR\x06obeyed\x1a:\n" +
+	"\x06Obeyed\x12\x14\n" +
+	"\x05order\x18\x01 \x01(\x04R\x05order\x12\x13\n" +
+	"\x02at\x18\x02 \x01(\fH\x00R\x02at\x88\x01\x01B\x05\n" +
+	"\x03_atB\x1eZ\x1cgithub.com/coordd/coordd/apib\x06proto3"
 
 var (
 	file_coordd_v1_source_proto_rawDescOnce sync.Once
@@ -759,7 +858,7 @@ func file_coordd_v1_source_proto_rawDescGZIP() []byte {
 	return file_coordd_v1_source_proto_rawDescData
 }
 
-var file_coordd_v1_source_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
+var file_coordd_v1_source_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
 var file_coordd_v1_source_proto_goTypes = []any{
 	(*SourceConfig)(nil),             // 0: coordd.v1.SourceConfig
 	(*Split)(nil),                    // 1: coordd.v1.Split
@@ -772,6 +871,7 @@ var file_coordd_v1_source_proto_goTypes = []any{
 	(*SourceRequest_Register)(nil),   // 8: coordd.v1.SourceRequest.Register
 	(*SourceRequest_Want)(nil),       // 9: coordd.v1.SourceRequest.Want
 	(*SourceRequest_Discovered)(nil), // 10: coordd.v1.SourceRequest.Discovered
+	(*SourceReport_Obeyed)(nil),      // 11: coordd.v1.SourceReport.Obeyed
 }
 var file_coordd_v1_source_proto_depIdxs = []int32{
 	5,  // 0: coordd.v1.SourceEvent.assign:type_name -> coordd.v1.SourceEvent.Assign
@@ -780,13 +880,14 @@ var file_coordd_v1_source_proto_depIdxs = []int32{
 	8,  // 3: coordd.v1.SourceRequest.register:type_name -> coordd.v1.SourceRequest.Register
 	9,  // 4: coordd.v1.SourceRequest.want:type_name -> coordd.v1.SourceRequest.Want
 	10, // 5: coordd.v1.SourceRequest.discovered:type_name -> coordd.v1.SourceRequest.Discovered
-	1,  // 6: coordd.v1.SourceEvent.Assign.splits:type_name -> coordd.v1.Split
-	1,  // 7: coordd.v1.SourceRequest.Discovered.splits:type_name -> coordd.v1.Split
-	8,  // [8:8] is the sub-list for method output_type
-	8,  // [8:8] is the sub-list for method input_type
-	8,  // [8:8] is the sub-list for extension type_name
-	8,  // [8:8] is the sub-list for extension extendee
-	0,  // [0:8] is the sub-list for field type_name
+	11, // 6: coordd.v1.SourceReport.obeyed:type_name -> coordd.v1.SourceReport.Obeyed
+	1,  // 7: coordd.v1.SourceEvent.Assign.splits:type_name -> coordd.v1.Split
+	1,  // 8: coordd.v1.SourceRequest.Discovered.splits:type_name -> coordd.v1.Split
+	9,  // [9:9] is the sub-list for method output_type
+	9,  // [9:9] is the sub-list for method input_type
+	9,  // [9:9] is the sub-list for extension type_name
+	9,  // [9:9] is the sub-list for extension extendee
+	0,  // [0:9] is the sub-list for field type_name
 }
 
 func init() { file_coordd_v1_source_proto_init() }
@@ -805,13 +906,14 @@ func file_coordd_v1_source_proto_init() {
 		(*SourceRequest_Discovered_)(nil),
 	}
 	file_coordd_v1_source_proto_msgTypes[7].OneofWrappers = []any{}
+	file_coordd_v1_source_proto_msgTypes[11].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_coordd_v1_source_proto_rawDesc), len(file_coordd_v1_source_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   11,
+			NumMessages:   12,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

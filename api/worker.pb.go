@@ -284,6 +284,8 @@ type WorkerMessage struct {
 	//	*WorkerMessage_Committed_
 	//	*WorkerMessage_Leaving_
 	//	*WorkerMessage_Notice_
+	//	*WorkerMessage_Figures_
+	//	*WorkerMessage_Answer_
 	Body          isWorkerMessage_Body `protobuf_oneof:"body"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -423,6 +425,24 @@ func (x *WorkerMessage) GetNotice() *WorkerMessage_Notice {
 	return nil
 }
 
+func (x *WorkerMessage) GetFigures() *WorkerMessage_Figures {
+	if x != nil {
+		if x, ok := x.Body.(*WorkerMessage_Figures_); ok {
+			return x.Figures
+		}
+	}
+	return nil
+}
+
+func (x *WorkerMessage) GetAnswer() *WorkerMessage_Answer {
+	if x != nil {
+		if x, ok := x.Body.(*WorkerMessage_Answer_); ok {
+			return x.Answer
+		}
+	}
+	return nil
+}
+
 type isWorkerMessage_Body interface {
 	isWorkerMessage_Body()
 }
@@ -467,6 +487,14 @@ type WorkerMessage_Notice_ struct {
 	Notice *WorkerMessage_Notice `protobuf:"bytes,11,opt,name=notice,proto3,oneof"`
 }
 
+type WorkerMessage_Figures_ struct {
+	Figures *WorkerMessage_Figures `protobuf:"bytes,12,opt,name=figures,proto3,oneof"`
+}
+
+type WorkerMessage_Answer_ struct {
+	Answer *WorkerMessage_Answer `protobuf:"bytes,13,opt,name=answer,proto3,oneof"`
+}
+
 func (*WorkerMessage_Hello_) isWorkerMessage_Body() {}
 
 func (*WorkerMessage_Running_) isWorkerMessage_Body() {}
@@ -487,6 +515,10 @@ func (*WorkerMessage_Leaving_) isWorkerMessage_Body() {}
 
 func (*WorkerMessage_Notice_) isWorkerMessage_Body() {}
 
+func (*WorkerMessage_Figures_) isWorkerMessage_Body() {}
+
+func (*WorkerMessage_Answer_) isWorkerMessage_Body() {}
+
 // LeaderMessage goes from the leader to a worker. A worker ignores a body that it does not know.
 type LeaderMessage struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -502,6 +534,8 @@ type LeaderMessage struct {
 	//	*LeaderMessage_Event_
 	//	*LeaderMessage_Commit
 	//	*LeaderMessage_Released_
+	//	*LeaderMessage_Orders_
+	//	*LeaderMessage_Question_
 	Body          isLeaderMessage_Body `protobuf_oneof:"body"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -634,6 +668,24 @@ func (x *LeaderMessage) GetReleased() *LeaderMessage_Released {
 	return nil
 }
 
+func (x *LeaderMessage) GetOrders() *LeaderMessage_Orders {
+	if x != nil {
+		if x, ok := x.Body.(*LeaderMessage_Orders_); ok {
+			return x.Orders
+		}
+	}
+	return nil
+}
+
+func (x *LeaderMessage) GetQuestion() *LeaderMessage_Question {
+	if x != nil {
+		if x, ok := x.Body.(*LeaderMessage_Question_); ok {
+			return x.Question
+		}
+	}
+	return nil
+}
+
 type isLeaderMessage_Body interface {
 	isLeaderMessage_Body()
 }
@@ -679,6 +731,14 @@ type LeaderMessage_Released_ struct {
 	Released *LeaderMessage_Released `protobuf:"bytes,10,opt,name=released,proto3,oneof"`
 }
 
+type LeaderMessage_Orders_ struct {
+	Orders *LeaderMessage_Orders `protobuf:"bytes,11,opt,name=orders,proto3,oneof"`
+}
+
+type LeaderMessage_Question_ struct {
+	Question *LeaderMessage_Question `protobuf:"bytes,12,opt,name=question,proto3,oneof"`
+}
+
 func (*LeaderMessage_Welcome_) isLeaderMessage_Body() {}
 
 func (*LeaderMessage_Status_) isLeaderMessage_Body() {}
@@ -698,6 +758,10 @@ func (*LeaderMessage_Event_) isLeaderMessage_Body() {}
 func (*LeaderMessage_Commit) isLeaderMessage_Body() {}
 
 func (*LeaderMessage_Released_) isLeaderMessage_Body() {}
+
+func (*LeaderMessage_Orders_) isLeaderMessage_Body() {}
+
+func (*LeaderMessage_Question_) isLeaderMessage_Body() {}
 
 // Hello declares the job, and creates it if the worker is not yet bound and there is none.
 type WorkerMessage_Hello struct {
@@ -1443,6 +1507,193 @@ func (x *WorkerMessage_Notice) GetOperator() string {
 	return ""
 }
 
+// Figures replaces the worker's earlier figures. Send it only to a leader with the feature "figures", at most about
+// once a second, and only if something has changed.
+type WorkerMessage_Figures struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The worker's clock, against which the leader reads the other times.
+	NowUnixMicros int64              `protobuf:"varint,1,opt,name=now_unix_micros,json=nowUnixMicros,proto3" json:"now_unix_micros,omitempty"`
+	Operators     []*OperatorFigures `protobuf:"bytes,2,rep,name=operators,proto3" json:"operators,omitempty"`
+	// The tasks that hang or have back pressure: at most 1,000, the worst first.
+	Tasks         []*WorkerMessage_Figures_Task `protobuf:"bytes,3,rep,name=tasks,proto3" json:"tasks,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WorkerMessage_Figures) Reset() {
+	*x = WorkerMessage_Figures{}
+	mi := &file_coordd_v1_worker_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WorkerMessage_Figures) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WorkerMessage_Figures) ProtoMessage() {}
+
+func (x *WorkerMessage_Figures) ProtoReflect() protoreflect.Message {
+	mi := &file_coordd_v1_worker_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WorkerMessage_Figures.ProtoReflect.Descriptor instead.
+func (*WorkerMessage_Figures) Descriptor() ([]byte, []int) {
+	return file_coordd_v1_worker_proto_rawDescGZIP(), []int{4, 12}
+}
+
+func (x *WorkerMessage_Figures) GetNowUnixMicros() int64 {
+	if x != nil {
+		return x.NowUnixMicros
+	}
+	return 0
+}
+
+func (x *WorkerMessage_Figures) GetOperators() []*OperatorFigures {
+	if x != nil {
+		return x.Operators
+	}
+	return nil
+}
+
+func (x *WorkerMessage_Figures) GetTasks() []*WorkerMessage_Figures_Task {
+	if x != nil {
+		return x.Tasks
+	}
+	return nil
+}
+
+// Answer answers a question.
+type WorkerMessage_Answer struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Question uint64                 `protobuf:"varint,1,opt,name=question,proto3" json:"question,omitempty"`
+	// The selected splits up to the limit, by operator and id, and how many more there are.
+	Splits     []*SplitStatus `protobuf:"bytes,2,rep,name=splits,proto3" json:"splits,omitempty"`
+	MoreSplits uint64         `protobuf:"varint,3,opt,name=more_splits,json=moreSplits,proto3" json:"more_splits,omitempty"`
+	// The stacks of the task's goroutines, as text.
+	Stack         []byte `protobuf:"bytes,4,opt,name=stack,proto3" json:"stack,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WorkerMessage_Answer) Reset() {
+	*x = WorkerMessage_Answer{}
+	mi := &file_coordd_v1_worker_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WorkerMessage_Answer) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WorkerMessage_Answer) ProtoMessage() {}
+
+func (x *WorkerMessage_Answer) ProtoReflect() protoreflect.Message {
+	mi := &file_coordd_v1_worker_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WorkerMessage_Answer.ProtoReflect.Descriptor instead.
+func (*WorkerMessage_Answer) Descriptor() ([]byte, []int) {
+	return file_coordd_v1_worker_proto_rawDescGZIP(), []int{4, 13}
+}
+
+func (x *WorkerMessage_Answer) GetQuestion() uint64 {
+	if x != nil {
+		return x.Question
+	}
+	return 0
+}
+
+func (x *WorkerMessage_Answer) GetSplits() []*SplitStatus {
+	if x != nil {
+		return x.Splits
+	}
+	return nil
+}
+
+func (x *WorkerMessage_Answer) GetMoreSplits() uint64 {
+	if x != nil {
+		return x.MoreSplits
+	}
+	return 0
+}
+
+func (x *WorkerMessage_Answer) GetStack() []byte {
+	if x != nil {
+		return x.Stack
+	}
+	return nil
+}
+
+type WorkerMessage_Figures_Task struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Attempt       *AttemptID             `protobuf:"bytes,1,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	Figures       *TaskFigures           `protobuf:"bytes,2,opt,name=figures,proto3" json:"figures,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WorkerMessage_Figures_Task) Reset() {
+	*x = WorkerMessage_Figures_Task{}
+	mi := &file_coordd_v1_worker_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WorkerMessage_Figures_Task) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WorkerMessage_Figures_Task) ProtoMessage() {}
+
+func (x *WorkerMessage_Figures_Task) ProtoReflect() protoreflect.Message {
+	mi := &file_coordd_v1_worker_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WorkerMessage_Figures_Task.ProtoReflect.Descriptor instead.
+func (*WorkerMessage_Figures_Task) Descriptor() ([]byte, []int) {
+	return file_coordd_v1_worker_proto_rawDescGZIP(), []int{4, 12, 0}
+}
+
+func (x *WorkerMessage_Figures_Task) GetAttempt() *AttemptID {
+	if x != nil {
+		return x.Attempt
+	}
+	return nil
+}
+
+func (x *WorkerMessage_Figures_Task) GetFigures() *TaskFigures {
+	if x != nil {
+		return x.Figures
+	}
+	return nil
+}
+
 // Welcome is the first message. It binds the worker to this cluster and job id.
 type LeaderMessage_Welcome struct {
 	state           protoimpl.MessageState `protogen:"open.v1"`
@@ -1462,7 +1713,7 @@ type LeaderMessage_Welcome struct {
 
 func (x *LeaderMessage_Welcome) Reset() {
 	*x = LeaderMessage_Welcome{}
-	mi := &file_coordd_v1_worker_proto_msgTypes[18]
+	mi := &file_coordd_v1_worker_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1474,7 +1725,7 @@ func (x *LeaderMessage_Welcome) String() string {
 func (*LeaderMessage_Welcome) ProtoMessage() {}
 
 func (x *LeaderMessage_Welcome) ProtoReflect() protoreflect.Message {
-	mi := &file_coordd_v1_worker_proto_msgTypes[18]
+	mi := &file_coordd_v1_worker_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1556,7 +1807,7 @@ type LeaderMessage_Status struct {
 
 func (x *LeaderMessage_Status) Reset() {
 	*x = LeaderMessage_Status{}
-	mi := &file_coordd_v1_worker_proto_msgTypes[19]
+	mi := &file_coordd_v1_worker_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1568,7 +1819,7 @@ func (x *LeaderMessage_Status) String() string {
 func (*LeaderMessage_Status) ProtoMessage() {}
 
 func (x *LeaderMessage_Status) ProtoReflect() protoreflect.Message {
-	mi := &file_coordd_v1_worker_proto_msgTypes[19]
+	mi := &file_coordd_v1_worker_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1639,7 +1890,7 @@ type LeaderMessage_Deploy struct {
 
 func (x *LeaderMessage_Deploy) Reset() {
 	*x = LeaderMessage_Deploy{}
-	mi := &file_coordd_v1_worker_proto_msgTypes[20]
+	mi := &file_coordd_v1_worker_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1651,7 +1902,7 @@ func (x *LeaderMessage_Deploy) String() string {
 func (*LeaderMessage_Deploy) ProtoMessage() {}
 
 func (x *LeaderMessage_Deploy) ProtoReflect() protoreflect.Message {
-	mi := &file_coordd_v1_worker_proto_msgTypes[20]
+	mi := &file_coordd_v1_worker_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1720,7 +1971,7 @@ type LeaderMessage_Shape struct {
 
 func (x *LeaderMessage_Shape) Reset() {
 	*x = LeaderMessage_Shape{}
-	mi := &file_coordd_v1_worker_proto_msgTypes[21]
+	mi := &file_coordd_v1_worker_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1732,7 +1983,7 @@ func (x *LeaderMessage_Shape) String() string {
 func (*LeaderMessage_Shape) ProtoMessage() {}
 
 func (x *LeaderMessage_Shape) ProtoReflect() protoreflect.Message {
-	mi := &file_coordd_v1_worker_proto_msgTypes[21]
+	mi := &file_coordd_v1_worker_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1781,7 +2032,7 @@ type LeaderMessage_Deployment struct {
 
 func (x *LeaderMessage_Deployment) Reset() {
 	*x = LeaderMessage_Deployment{}
-	mi := &file_coordd_v1_worker_proto_msgTypes[22]
+	mi := &file_coordd_v1_worker_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1793,7 +2044,7 @@ func (x *LeaderMessage_Deployment) String() string {
 func (*LeaderMessage_Deployment) ProtoMessage() {}
 
 func (x *LeaderMessage_Deployment) ProtoReflect() protoreflect.Message {
-	mi := &file_coordd_v1_worker_proto_msgTypes[22]
+	mi := &file_coordd_v1_worker_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1840,7 +2091,7 @@ type LeaderMessage_Restore struct {
 
 func (x *LeaderMessage_Restore) Reset() {
 	*x = LeaderMessage_Restore{}
-	mi := &file_coordd_v1_worker_proto_msgTypes[23]
+	mi := &file_coordd_v1_worker_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1852,7 +2103,7 @@ func (x *LeaderMessage_Restore) String() string {
 func (*LeaderMessage_Restore) ProtoMessage() {}
 
 func (x *LeaderMessage_Restore) ProtoReflect() protoreflect.Message {
-	mi := &file_coordd_v1_worker_proto_msgTypes[23]
+	mi := &file_coordd_v1_worker_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1893,7 +2144,7 @@ type LeaderMessage_Peer struct {
 
 func (x *LeaderMessage_Peer) Reset() {
 	*x = LeaderMessage_Peer{}
-	mi := &file_coordd_v1_worker_proto_msgTypes[24]
+	mi := &file_coordd_v1_worker_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1905,7 +2156,7 @@ func (x *LeaderMessage_Peer) String() string {
 func (*LeaderMessage_Peer) ProtoMessage() {}
 
 func (x *LeaderMessage_Peer) ProtoReflect() protoreflect.Message {
-	mi := &file_coordd_v1_worker_proto_msgTypes[24]
+	mi := &file_coordd_v1_worker_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1953,7 +2204,7 @@ type LeaderMessage_Cancel struct {
 
 func (x *LeaderMessage_Cancel) Reset() {
 	*x = LeaderMessage_Cancel{}
-	mi := &file_coordd_v1_worker_proto_msgTypes[25]
+	mi := &file_coordd_v1_worker_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1965,7 +2216,7 @@ func (x *LeaderMessage_Cancel) String() string {
 func (*LeaderMessage_Cancel) ProtoMessage() {}
 
 func (x *LeaderMessage_Cancel) ProtoReflect() protoreflect.Message {
-	mi := &file_coordd_v1_worker_proto_msgTypes[25]
+	mi := &file_coordd_v1_worker_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2004,7 +2255,7 @@ type LeaderMessage_Trigger struct {
 
 func (x *LeaderMessage_Trigger) Reset() {
 	*x = LeaderMessage_Trigger{}
-	mi := &file_coordd_v1_worker_proto_msgTypes[26]
+	mi := &file_coordd_v1_worker_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2016,7 +2267,7 @@ func (x *LeaderMessage_Trigger) String() string {
 func (*LeaderMessage_Trigger) ProtoMessage() {}
 
 func (x *LeaderMessage_Trigger) ProtoReflect() protoreflect.Message {
-	mi := &file_coordd_v1_worker_proto_msgTypes[26]
+	mi := &file_coordd_v1_worker_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2073,7 +2324,7 @@ type LeaderMessage_Completed struct {
 
 func (x *LeaderMessage_Completed) Reset() {
 	*x = LeaderMessage_Completed{}
-	mi := &file_coordd_v1_worker_proto_msgTypes[27]
+	mi := &file_coordd_v1_worker_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2085,7 +2336,7 @@ func (x *LeaderMessage_Completed) String() string {
 func (*LeaderMessage_Completed) ProtoMessage() {}
 
 func (x *LeaderMessage_Completed) ProtoReflect() protoreflect.Message {
-	mi := &file_coordd_v1_worker_proto_msgTypes[27]
+	mi := &file_coordd_v1_worker_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2129,7 +2380,7 @@ type LeaderMessage_Aborted struct {
 
 func (x *LeaderMessage_Aborted) Reset() {
 	*x = LeaderMessage_Aborted{}
-	mi := &file_coordd_v1_worker_proto_msgTypes[28]
+	mi := &file_coordd_v1_worker_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2141,7 +2392,7 @@ func (x *LeaderMessage_Aborted) String() string {
 func (*LeaderMessage_Aborted) ProtoMessage() {}
 
 func (x *LeaderMessage_Aborted) ProtoReflect() protoreflect.Message {
-	mi := &file_coordd_v1_worker_proto_msgTypes[28]
+	mi := &file_coordd_v1_worker_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2189,7 +2440,7 @@ type LeaderMessage_Event struct {
 
 func (x *LeaderMessage_Event) Reset() {
 	*x = LeaderMessage_Event{}
-	mi := &file_coordd_v1_worker_proto_msgTypes[29]
+	mi := &file_coordd_v1_worker_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2201,7 +2452,7 @@ func (x *LeaderMessage_Event) String() string {
 func (*LeaderMessage_Event) ProtoMessage() {}
 
 func (x *LeaderMessage_Event) ProtoReflect() protoreflect.Message {
-	mi := &file_coordd_v1_worker_proto_msgTypes[29]
+	mi := &file_coordd_v1_worker_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2247,7 +2498,7 @@ type LeaderMessage_Released struct {
 
 func (x *LeaderMessage_Released) Reset() {
 	*x = LeaderMessage_Released{}
-	mi := &file_coordd_v1_worker_proto_msgTypes[30]
+	mi := &file_coordd_v1_worker_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2259,7 +2510,7 @@ func (x *LeaderMessage_Released) String() string {
 func (*LeaderMessage_Released) ProtoMessage() {}
 
 func (x *LeaderMessage_Released) ProtoReflect() protoreflect.Message {
-	mi := &file_coordd_v1_worker_proto_msgTypes[30]
+	mi := &file_coordd_v1_worker_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2275,11 +2526,150 @@ func (*LeaderMessage_Released) Descriptor() ([]byte, []int) {
 	return file_coordd_v1_worker_proto_rawDescGZIP(), []int{5, 12}
 }
 
+// Orders replaces the split orders in force, which are none at the start of a stream. It goes only to a worker with
+// the feature "orders". The list that precedes a deploy is exactly what the restored checkpoint does not hold,
+// and the pauses.
+type LeaderMessage_Orders struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// By number.
+	Orders        []*SplitOrder `protobuf:"bytes,1,rep,name=orders,proto3" json:"orders,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LeaderMessage_Orders) Reset() {
+	*x = LeaderMessage_Orders{}
+	mi := &file_coordd_v1_worker_proto_msgTypes[34]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LeaderMessage_Orders) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LeaderMessage_Orders) ProtoMessage() {}
+
+func (x *LeaderMessage_Orders) ProtoReflect() protoreflect.Message {
+	mi := &file_coordd_v1_worker_proto_msgTypes[34]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LeaderMessage_Orders.ProtoReflect.Descriptor instead.
+func (*LeaderMessage_Orders) Descriptor() ([]byte, []int) {
+	return file_coordd_v1_worker_proto_rawDescGZIP(), []int{5, 13}
+}
+
+func (x *LeaderMessage_Orders) GetOrders() []*SplitOrder {
+	if x != nil {
+		return x.Orders
+	}
+	return nil
+}
+
+// Question goes only to a worker with the feature "figures", which answers even while its tasks hang.
+type LeaderMessage_Question struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	// Types that are valid to be assigned to About:
+	//
+	//	*LeaderMessage_Question_Splits
+	//	*LeaderMessage_Question_Stack
+	About         isLeaderMessage_Question_About `protobuf_oneof:"about"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LeaderMessage_Question) Reset() {
+	*x = LeaderMessage_Question{}
+	mi := &file_coordd_v1_worker_proto_msgTypes[35]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LeaderMessage_Question) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LeaderMessage_Question) ProtoMessage() {}
+
+func (x *LeaderMessage_Question) ProtoReflect() protoreflect.Message {
+	mi := &file_coordd_v1_worker_proto_msgTypes[35]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LeaderMessage_Question.ProtoReflect.Descriptor instead.
+func (*LeaderMessage_Question) Descriptor() ([]byte, []int) {
+	return file_coordd_v1_worker_proto_rawDescGZIP(), []int{5, 14}
+}
+
+func (x *LeaderMessage_Question) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *LeaderMessage_Question) GetAbout() isLeaderMessage_Question_About {
+	if x != nil {
+		return x.About
+	}
+	return nil
+}
+
+func (x *LeaderMessage_Question) GetSplits() *SplitQuery {
+	if x != nil {
+		if x, ok := x.About.(*LeaderMessage_Question_Splits); ok {
+			return x.Splits
+		}
+	}
+	return nil
+}
+
+func (x *LeaderMessage_Question) GetStack() *AttemptID {
+	if x != nil {
+		if x, ok := x.About.(*LeaderMessage_Question_Stack); ok {
+			return x.Stack
+		}
+	}
+	return nil
+}
+
+type isLeaderMessage_Question_About interface {
+	isLeaderMessage_Question_About()
+}
+
+type LeaderMessage_Question_Splits struct {
+	Splits *SplitQuery `protobuf:"bytes,2,opt,name=splits,proto3,oneof"`
+}
+
+type LeaderMessage_Question_Stack struct {
+	Stack *AttemptID `protobuf:"bytes,3,opt,name=stack,proto3,oneof"`
+}
+
+func (*LeaderMessage_Question_Splits) isLeaderMessage_Question_About() {}
+
+func (*LeaderMessage_Question_Stack) isLeaderMessage_Question_About() {}
+
 var File_coordd_v1_worker_proto protoreflect.FileDescriptor
 
 const file_coordd_v1_worker_proto_rawDesc = "" +
 	"\n" +
-	"\x16coordd/v1/worker.proto\x12\tcoordd.v1\x1a\x1acoordd/v1/checkpoint.proto\x1a\x13coordd/v1/job.proto\x1a\x14coordd/v1/spec.proto\"C\n" +
+	"\x16coordd/v1/worker.proto\x12\tcoordd.v1\x1a\x1acoordd/v1/checkpoint.proto\x1a\x17coordd/v1/figures.proto\x1a\x13coordd/v1/job.proto\x1a\x14coordd/v1/spec.proto\x1a\x15coordd/v1/split.proto\"C\n" +
 	"\vWorkerFrame\x124\n" +
 	"\bmessages\x18\x01 \x03(\v2\x18.coordd.v1.WorkerMessageR\bmessages\"C\n" +
 	"\vLeaderFrame\x124\n" +
@@ -2289,7 +2679,7 @@ const file_coordd_v1_worker_proto_rawDesc = "" +
 	"\x05index\x18\x02 \x01(\rR\x05index\"9\n" +
 	"\tAttemptID\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12\x16\n" +
-	"\x06number\x18\x02 \x01(\x04R\x06number\"\xf6\x0f\n" +
+	"\x06number\x18\x02 \x01(\x04R\x06number\"\x92\x14\n" +
 	"\rWorkerMessage\x12.\n" +
 	"\aattempt\x18\x01 \x01(\v2\x14.coordd.v1.AttemptIDR\aattempt\x126\n" +
 	"\x05hello\x18\x02 \x01(\v2\x1e.coordd.v1.WorkerMessage.HelloH\x00R\x05hello\x12<\n" +
@@ -2302,7 +2692,9 @@ const file_coordd_v1_worker_proto_rawDesc = "" +
 	"\tcommitted\x18\t \x01(\v2\".coordd.v1.WorkerMessage.CommittedH\x00R\tcommitted\x12<\n" +
 	"\aleaving\x18\n" +
 	" \x01(\v2 .coordd.v1.WorkerMessage.LeavingH\x00R\aleaving\x129\n" +
-	"\x06notice\x18\v \x01(\v2\x1f.coordd.v1.WorkerMessage.NoticeH\x00R\x06notice\x1a\xed\x02\n" +
+	"\x06notice\x18\v \x01(\v2\x1f.coordd.v1.WorkerMessage.NoticeH\x00R\x06notice\x12<\n" +
+	"\afigures\x18\f \x01(\v2 .coordd.v1.WorkerMessage.FiguresH\x00R\afigures\x129\n" +
+	"\x06answer\x18\r \x01(\v2\x1f.coordd.v1.WorkerMessage.AnswerH\x00R\x06answer\x1a\xed\x02\n" +
 	"\x05Hello\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x15\n" +
@@ -2362,8 +2754,21 @@ const file_coordd_v1_worker_proto_rawDesc = "" +
 	"\x06Notice\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12\x12\n" +
 	"\x04text\x18\x02 \x01(\fR\x04text\x12\x1a\n" +
-	"\boperator\x18\x03 \x01(\tR\boperatorB\x06\n" +
-	"\x04body\"\xbb\x12\n" +
+	"\boperator\x18\x03 \x01(\tR\boperator\x1a\x92\x02\n" +
+	"\aFigures\x12&\n" +
+	"\x0fnow_unix_micros\x18\x01 \x01(\x03R\rnowUnixMicros\x128\n" +
+	"\toperators\x18\x02 \x03(\v2\x1a.coordd.v1.OperatorFiguresR\toperators\x12;\n" +
+	"\x05tasks\x18\x03 \x03(\v2%.coordd.v1.WorkerMessage.Figures.TaskR\x05tasks\x1ah\n" +
+	"\x04Task\x12.\n" +
+	"\aattempt\x18\x01 \x01(\v2\x14.coordd.v1.AttemptIDR\aattempt\x120\n" +
+	"\afigures\x18\x02 \x01(\v2\x16.coordd.v1.TaskFiguresR\afigures\x1a\x8b\x01\n" +
+	"\x06Answer\x12\x1a\n" +
+	"\bquestion\x18\x01 \x01(\x04R\bquestion\x12.\n" +
+	"\x06splits\x18\x02 \x03(\v2\x16.coordd.v1.SplitStatusR\x06splits\x12\x1f\n" +
+	"\vmore_splits\x18\x03 \x01(\x04R\n" +
+	"moreSplits\x12\x14\n" +
+	"\x05stack\x18\x04 \x01(\fR\x05stackB\x06\n" +
+	"\x04body\"\xf5\x14\n" +
 	"\rLeaderMessage\x12<\n" +
 	"\awelcome\x18\x01 \x01(\v2 .coordd.v1.LeaderMessage.WelcomeH\x00R\awelcome\x129\n" +
 	"\x06status\x18\x02 \x01(\v2\x1f.coordd.v1.LeaderMessage.StatusH\x00R\x06status\x129\n" +
@@ -2375,7 +2780,9 @@ const file_coordd_v1_worker_proto_rawDesc = "" +
 	"\x05event\x18\b \x01(\v2\x1e.coordd.v1.LeaderMessage.EventH\x00R\x05event\x12+\n" +
 	"\x06commit\x18\t \x01(\v2\x11.coordd.v1.CommitH\x00R\x06commit\x12?\n" +
 	"\breleased\x18\n" +
-	" \x01(\v2!.coordd.v1.LeaderMessage.ReleasedH\x00R\breleased\x1a\xee\x01\n" +
+	" \x01(\v2!.coordd.v1.LeaderMessage.ReleasedH\x00R\breleased\x129\n" +
+	"\x06orders\x18\v \x01(\v2\x1f.coordd.v1.LeaderMessage.OrdersH\x00R\x06orders\x12?\n" +
+	"\bquestion\x18\f \x01(\v2!.coordd.v1.LeaderMessage.QuestionH\x00R\bquestion\x1a\xee\x01\n" +
 	"\aWelcome\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x15\n" +
@@ -2442,7 +2849,14 @@ const file_coordd_v1_worker_proto_rawDesc = "" +
 	"\boperator\x18\x02 \x01(\tR\boperator\x12\x18\n" +
 	"\apayload\x18\x03 \x01(\fR\apayload\x1a\n" +
 	"\n" +
-	"\bReleasedB\x06\n" +
+	"\bReleased\x1a7\n" +
+	"\x06Orders\x12-\n" +
+	"\x06orders\x18\x01 \x03(\v2\x15.coordd.v1.SplitOrderR\x06orders\x1a\x82\x01\n" +
+	"\bQuestion\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x12/\n" +
+	"\x06splits\x18\x02 \x01(\v2\x15.coordd.v1.SplitQueryH\x00R\x06splits\x12,\n" +
+	"\x05stack\x18\x03 \x01(\v2\x14.coordd.v1.AttemptIDH\x00R\x05stackB\a\n" +
+	"\x05aboutB\x06\n" +
 	"\x04body2M\n" +
 	"\rWorkerService\x12<\n" +
 	"\x06Attach\x12\x16.coordd.v1.WorkerFrame\x1a\x16.coordd.v1.LeaderFrame(\x010\x01B\x1eZ\x1cgithub.com/coordd/coordd/apib\x06proto3"
@@ -2460,48 +2874,58 @@ func file_coordd_v1_worker_proto_rawDescGZIP() []byte {
 }
 
 var file_coordd_v1_worker_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_coordd_v1_worker_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
+var file_coordd_v1_worker_proto_msgTypes = make([]protoimpl.MessageInfo, 36)
 var file_coordd_v1_worker_proto_goTypes = []any{
-	(WorkerMessage_Failed_Kind)(0),    // 0: coordd.v1.WorkerMessage.Failed.Kind
-	(*WorkerFrame)(nil),               // 1: coordd.v1.WorkerFrame
-	(*LeaderFrame)(nil),               // 2: coordd.v1.LeaderFrame
-	(*TaskID)(nil),                    // 3: coordd.v1.TaskID
-	(*AttemptID)(nil),                 // 4: coordd.v1.AttemptID
-	(*WorkerMessage)(nil),             // 5: coordd.v1.WorkerMessage
-	(*LeaderMessage)(nil),             // 6: coordd.v1.LeaderMessage
-	(*WorkerMessage_Hello)(nil),       // 7: coordd.v1.WorkerMessage.Hello
-	(*WorkerMessage_Running)(nil),     // 8: coordd.v1.WorkerMessage.Running
-	(*WorkerMessage_Failed)(nil),      // 9: coordd.v1.WorkerMessage.Failed
-	(*WorkerMessage_Ack)(nil),         // 10: coordd.v1.WorkerMessage.Ack
-	(*WorkerMessage_OperatorAck)(nil), // 11: coordd.v1.WorkerMessage.OperatorAck
-	(*WorkerMessage_Lag)(nil),         // 12: coordd.v1.WorkerMessage.Lag
-	(*WorkerMessage_Decline)(nil),     // 13: coordd.v1.WorkerMessage.Decline
-	(*WorkerMessage_Request)(nil),     // 14: coordd.v1.WorkerMessage.Request
-	(*WorkerMessage_Idle)(nil),        // 15: coordd.v1.WorkerMessage.Idle
-	(*WorkerMessage_Committed)(nil),   // 16: coordd.v1.WorkerMessage.Committed
-	(*WorkerMessage_Leaving)(nil),     // 17: coordd.v1.WorkerMessage.Leaving
-	(*WorkerMessage_Notice)(nil),      // 18: coordd.v1.WorkerMessage.Notice
-	(*LeaderMessage_Welcome)(nil),     // 19: coordd.v1.LeaderMessage.Welcome
-	(*LeaderMessage_Status)(nil),      // 20: coordd.v1.LeaderMessage.Status
-	(*LeaderMessage_Deploy)(nil),      // 21: coordd.v1.LeaderMessage.Deploy
-	(*LeaderMessage_Shape)(nil),       // 22: coordd.v1.LeaderMessage.Shape
-	(*LeaderMessage_Deployment)(nil),  // 23: coordd.v1.LeaderMessage.Deployment
-	(*LeaderMessage_Restore)(nil),     // 24: coordd.v1.LeaderMessage.Restore
-	(*LeaderMessage_Peer)(nil),        // 25: coordd.v1.LeaderMessage.Peer
-	(*LeaderMessage_Cancel)(nil),      // 26: coordd.v1.LeaderMessage.Cancel
-	(*LeaderMessage_Trigger)(nil),     // 27: coordd.v1.LeaderMessage.Trigger
-	(*LeaderMessage_Completed)(nil),   // 28: coordd.v1.LeaderMessage.Completed
-	(*LeaderMessage_Aborted)(nil),     // 29: coordd.v1.LeaderMessage.Aborted
-	(*LeaderMessage_Event)(nil),       // 30: coordd.v1.LeaderMessage.Event
-	(*LeaderMessage_Released)(nil),    // 31: coordd.v1.LeaderMessage.Released
-	(*Commit)(nil),                    // 32: coordd.v1.Commit
-	(*JobSpec)(nil),                   // 33: coordd.v1.JobSpec
-	(*Timings)(nil),                   // 34: coordd.v1.Timings
-	(*Piece)(nil),                     // 35: coordd.v1.Piece
-	(*Tagged)(nil),                    // 36: coordd.v1.Tagged
-	(*CommitToken)(nil),               // 37: coordd.v1.CommitToken
-	(JobState)(0),                     // 38: coordd.v1.JobState
-	(CheckpointKind)(0),               // 39: coordd.v1.CheckpointKind
+	(WorkerMessage_Failed_Kind)(0),     // 0: coordd.v1.WorkerMessage.Failed.Kind
+	(*WorkerFrame)(nil),                // 1: coordd.v1.WorkerFrame
+	(*LeaderFrame)(nil),                // 2: coordd.v1.LeaderFrame
+	(*TaskID)(nil),                     // 3: coordd.v1.TaskID
+	(*AttemptID)(nil),                  // 4: coordd.v1.AttemptID
+	(*WorkerMessage)(nil),              // 5: coordd.v1.WorkerMessage
+	(*LeaderMessage)(nil),              // 6: coordd.v1.LeaderMessage
+	(*WorkerMessage_Hello)(nil),        // 7: coordd.v1.WorkerMessage.Hello
+	(*WorkerMessage_Running)(nil),      // 8: coordd.v1.WorkerMessage.Running
+	(*WorkerMessage_Failed)(nil),       // 9: coordd.v1.WorkerMessage.Failed
+	(*WorkerMessage_Ack)(nil),          // 10: coordd.v1.WorkerMessage.Ack
+	(*WorkerMessage_OperatorAck)(nil),  // 11: coordd.v1.WorkerMessage.OperatorAck
+	(*WorkerMessage_Lag)(nil),          // 12: coordd.v1.WorkerMessage.Lag
+	(*WorkerMessage_Decline)(nil),      // 13: coordd.v1.WorkerMessage.Decline
+	(*WorkerMessage_Request)(nil),      // 14: coordd.v1.WorkerMessage.Request
+	(*WorkerMessage_Idle)(nil),         // 15: coordd.v1.WorkerMessage.Idle
+	(*WorkerMessage_Committed)(nil),    // 16: coordd.v1.WorkerMessage.Committed
+	(*WorkerMessage_Leaving)(nil),      // 17: coordd.v1.WorkerMessage.Leaving
+	(*WorkerMessage_Notice)(nil),       // 18: coordd.v1.WorkerMessage.Notice
+	(*WorkerMessage_Figures)(nil),      // 19: coordd.v1.WorkerMessage.Figures
+	(*WorkerMessage_Answer)(nil),       // 20: coordd.v1.WorkerMessage.Answer
+	(*WorkerMessage_Figures_Task)(nil), // 21: coordd.v1.WorkerMessage.Figures.Task
+	(*LeaderMessage_Welcome)(nil),      // 22: coordd.v1.LeaderMessage.Welcome
+	(*LeaderMessage_Status)(nil),       // 23: coordd.v1.LeaderMessage.Status
+	(*LeaderMessage_Deploy)(nil),       // 24: coordd.v1.LeaderMessage.Deploy
+	(*LeaderMessage_Shape)(nil),        // 25: coordd.v1.LeaderMessage.Shape
+	(*LeaderMessage_Deployment)(nil),   // 26: coordd.v1.LeaderMessage.Deployment
+	(*LeaderMessage_Restore)(nil),      // 27: coordd.v1.LeaderMessage.Restore
+	(*LeaderMessage_Peer)(nil),         // 28: coordd.v1.LeaderMessage.Peer
+	(*LeaderMessage_Cancel)(nil),       // 29: coordd.v1.LeaderMessage.Cancel
+	(*LeaderMessage_Trigger)(nil),      // 30: coordd.v1.LeaderMessage.Trigger
+	(*LeaderMessage_Completed)(nil),    // 31: coordd.v1.LeaderMessage.Completed
+	(*LeaderMessage_Aborted)(nil),      // 32: coordd.v1.LeaderMessage.Aborted
+	(*LeaderMessage_Event)(nil),        // 33: coordd.v1.LeaderMessage.Event
+	(*LeaderMessage_Released)(nil),     // 34: coordd.v1.LeaderMessage.Released
+	(*LeaderMessage_Orders)(nil),       // 35: coordd.v1.LeaderMessage.Orders
+	(*LeaderMessage_Question)(nil),     // 36: coordd.v1.LeaderMessage.Question
+	(*Commit)(nil),                     // 37: coordd.v1.Commit
+	(*JobSpec)(nil),                    // 38: coordd.v1.JobSpec
+	(*Timings)(nil),                    // 39: coordd.v1.Timings
+	(*Piece)(nil),                      // 40: coordd.v1.Piece
+	(*Tagged)(nil),                     // 41: coordd.v1.Tagged
+	(*CommitToken)(nil),                // 42: coordd.v1.CommitToken
+	(*OperatorFigures)(nil),            // 43: coordd.v1.OperatorFigures
+	(*SplitStatus)(nil),                // 44: coordd.v1.SplitStatus
+	(*TaskFigures)(nil),                // 45: coordd.v1.TaskFigures
+	(JobState)(0),                      // 46: coordd.v1.JobState
+	(CheckpointKind)(0),                // 47: coordd.v1.CheckpointKind
+	(*SplitOrder)(nil),                 // 48: coordd.v1.SplitOrder
+	(*SplitQuery)(nil),                 // 49: coordd.v1.SplitQuery
 }
 var file_coordd_v1_worker_proto_depIdxs = []int32{
 	5,  // 0: coordd.v1.WorkerFrame.messages:type_name -> coordd.v1.WorkerMessage
@@ -2517,48 +2941,60 @@ var file_coordd_v1_worker_proto_depIdxs = []int32{
 	16, // 10: coordd.v1.WorkerMessage.committed:type_name -> coordd.v1.WorkerMessage.Committed
 	17, // 11: coordd.v1.WorkerMessage.leaving:type_name -> coordd.v1.WorkerMessage.Leaving
 	18, // 12: coordd.v1.WorkerMessage.notice:type_name -> coordd.v1.WorkerMessage.Notice
-	19, // 13: coordd.v1.LeaderMessage.welcome:type_name -> coordd.v1.LeaderMessage.Welcome
-	20, // 14: coordd.v1.LeaderMessage.status:type_name -> coordd.v1.LeaderMessage.Status
-	21, // 15: coordd.v1.LeaderMessage.deploy:type_name -> coordd.v1.LeaderMessage.Deploy
-	26, // 16: coordd.v1.LeaderMessage.cancel:type_name -> coordd.v1.LeaderMessage.Cancel
-	27, // 17: coordd.v1.LeaderMessage.trigger:type_name -> coordd.v1.LeaderMessage.Trigger
-	28, // 18: coordd.v1.LeaderMessage.completed:type_name -> coordd.v1.LeaderMessage.Completed
-	29, // 19: coordd.v1.LeaderMessage.aborted:type_name -> coordd.v1.LeaderMessage.Aborted
-	30, // 20: coordd.v1.LeaderMessage.event:type_name -> coordd.v1.LeaderMessage.Event
-	32, // 21: coordd.v1.LeaderMessage.commit:type_name -> coordd.v1.Commit
-	31, // 22: coordd.v1.LeaderMessage.released:type_name -> coordd.v1.LeaderMessage.Released
-	33, // 23: coordd.v1.WorkerMessage.Hello.spec:type_name -> coordd.v1.JobSpec
-	3,  // 24: coordd.v1.WorkerMessage.Hello.held:type_name -> coordd.v1.TaskID
-	33, // 25: coordd.v1.WorkerMessage.Hello.newer_spec:type_name -> coordd.v1.JobSpec
-	0,  // 26: coordd.v1.WorkerMessage.Failed.kind:type_name -> coordd.v1.WorkerMessage.Failed.Kind
-	11, // 27: coordd.v1.WorkerMessage.Ack.operators:type_name -> coordd.v1.WorkerMessage.OperatorAck
-	34, // 28: coordd.v1.WorkerMessage.Ack.timings:type_name -> coordd.v1.Timings
-	35, // 29: coordd.v1.WorkerMessage.OperatorAck.pieces:type_name -> coordd.v1.Piece
-	36, // 30: coordd.v1.WorkerMessage.OperatorAck.committables:type_name -> coordd.v1.Tagged
-	36, // 31: coordd.v1.WorkerMessage.OperatorAck.reports:type_name -> coordd.v1.Tagged
-	12, // 32: coordd.v1.WorkerMessage.OperatorAck.lag:type_name -> coordd.v1.WorkerMessage.Lag
-	37, // 33: coordd.v1.WorkerMessage.Committed.token:type_name -> coordd.v1.CommitToken
-	38, // 34: coordd.v1.LeaderMessage.Status.state:type_name -> coordd.v1.JobState
-	22, // 35: coordd.v1.LeaderMessage.Deploy.shapes:type_name -> coordd.v1.LeaderMessage.Shape
-	23, // 36: coordd.v1.LeaderMessage.Deploy.tasks:type_name -> coordd.v1.LeaderMessage.Deployment
-	25, // 37: coordd.v1.LeaderMessage.Deploy.peers:type_name -> coordd.v1.LeaderMessage.Peer
-	3,  // 38: coordd.v1.LeaderMessage.Deployment.task:type_name -> coordd.v1.TaskID
-	4,  // 39: coordd.v1.LeaderMessage.Deployment.attempt:type_name -> coordd.v1.AttemptID
-	24, // 40: coordd.v1.LeaderMessage.Deployment.state:type_name -> coordd.v1.LeaderMessage.Restore
-	35, // 41: coordd.v1.LeaderMessage.Restore.pieces:type_name -> coordd.v1.Piece
-	3,  // 42: coordd.v1.LeaderMessage.Peer.task:type_name -> coordd.v1.TaskID
-	4,  // 43: coordd.v1.LeaderMessage.Peer.attempt:type_name -> coordd.v1.AttemptID
-	4,  // 44: coordd.v1.LeaderMessage.Cancel.attempts:type_name -> coordd.v1.AttemptID
-	39, // 45: coordd.v1.LeaderMessage.Trigger.kind:type_name -> coordd.v1.CheckpointKind
-	4,  // 46: coordd.v1.LeaderMessage.Trigger.attempts:type_name -> coordd.v1.AttemptID
-	4,  // 47: coordd.v1.LeaderMessage.Event.attempt:type_name -> coordd.v1.AttemptID
-	1,  // 48: coordd.v1.WorkerService.Attach:input_type -> coordd.v1.WorkerFrame
-	2,  // 49: coordd.v1.WorkerService.Attach:output_type -> coordd.v1.LeaderFrame
-	49, // [49:50] is the sub-list for method output_type
-	48, // [48:49] is the sub-list for method input_type
-	48, // [48:48] is the sub-list for extension type_name
-	48, // [48:48] is the sub-list for extension extendee
-	0,  // [0:48] is the sub-list for field type_name
+	19, // 13: coordd.v1.WorkerMessage.figures:type_name -> coordd.v1.WorkerMessage.Figures
+	20, // 14: coordd.v1.WorkerMessage.answer:type_name -> coordd.v1.WorkerMessage.Answer
+	22, // 15: coordd.v1.LeaderMessage.welcome:type_name -> coordd.v1.LeaderMessage.Welcome
+	23, // 16: coordd.v1.LeaderMessage.status:type_name -> coordd.v1.LeaderMessage.Status
+	24, // 17: coordd.v1.LeaderMessage.deploy:type_name -> coordd.v1.LeaderMessage.Deploy
+	29, // 18: coordd.v1.LeaderMessage.cancel:type_name -> coordd.v1.LeaderMessage.Cancel
+	30, // 19: coordd.v1.LeaderMessage.trigger:type_name -> coordd.v1.LeaderMessage.Trigger
+	31, // 20: coordd.v1.LeaderMessage.completed:type_name -> coordd.v1.LeaderMessage.Completed
+	32, // 21: coordd.v1.LeaderMessage.aborted:type_name -> coordd.v1.LeaderMessage.Aborted
+	33, // 22: coordd.v1.LeaderMessage.event:type_name -> coordd.v1.LeaderMessage.Event
+	37, // 23: coordd.v1.LeaderMessage.commit:type_name -> coordd.v1.Commit
+	34, // 24: coordd.v1.LeaderMessage.released:type_name -> coordd.v1.LeaderMessage.Released
+	35, // 25: coordd.v1.LeaderMessage.orders:type_name -> coordd.v1.LeaderMessage.Orders
+	36, // 26: coordd.v1.LeaderMessage.question:type_name -> coordd.v1.LeaderMessage.Question
+	38, // 27: coordd.v1.WorkerMessage.Hello.spec:type_name -> coordd.v1.JobSpec
+	3,  // 28: coordd.v1.WorkerMessage.Hello.held:type_name -> coordd.v1.TaskID
+	38, // 29: coordd.v1.WorkerMessage.Hello.newer_spec:type_name -> coordd.v1.JobSpec
+	0,  // 30: coordd.v1.WorkerMessage.Failed.kind:type_name -> coordd.v1.WorkerMessage.Failed.Kind
+	11, // 31: coordd.v1.WorkerMessage.Ack.operators:type_name -> coordd.v1.WorkerMessage.OperatorAck
+	39, // 32: coordd.v1.WorkerMessage.Ack.timings:type_name -> coordd.v1.Timings
+	40, // 33: coordd.v1.WorkerMessage.OperatorAck.pieces:type_name -> coordd.v1.Piece
+	41, // 34: coordd.v1.WorkerMessage.OperatorAck.committables:type_name -> coordd.v1.Tagged
+	41, // 35: coordd.v1.WorkerMessage.OperatorAck.reports:type_name -> coordd.v1.Tagged
+	12, // 36: coordd.v1.WorkerMessage.OperatorAck.lag:type_name -> coordd.v1.WorkerMessage.Lag
+	42, // 37: coordd.v1.WorkerMessage.Committed.token:type_name -> coordd.v1.CommitToken
+	43, // 38: coordd.v1.WorkerMessage.Figures.operators:type_name -> coordd.v1.OperatorFigures
+	21, // 39: coordd.v1.WorkerMessage.Figures.tasks:type_name -> coordd.v1.WorkerMessage.Figures.Task
+	44, // 40: coordd.v1.WorkerMessage.Answer.splits:type_name -> coordd.v1.SplitStatus
+	4,  // 41: coordd.v1.WorkerMessage.Figures.Task.attempt:type_name -> coordd.v1.AttemptID
+	45, // 42: coordd.v1.WorkerMessage.Figures.Task.figures:type_name -> coordd.v1.TaskFigures
+	46, // 43: coordd.v1.LeaderMessage.Status.state:type_name -> coordd.v1.JobState
+	25, // 44: coordd.v1.LeaderMessage.Deploy.shapes:type_name -> coordd.v1.LeaderMessage.Shape
+	26, // 45: coordd.v1.LeaderMessage.Deploy.tasks:type_name -> coordd.v1.LeaderMessage.Deployment
+	28, // 46: coordd.v1.LeaderMessage.Deploy.peers:type_name -> coordd.v1.LeaderMessage.Peer
+	3,  // 47: coordd.v1.LeaderMessage.Deployment.task:type_name -> coordd.v1.TaskID
+	4,  // 48: coordd.v1.LeaderMessage.Deployment.attempt:type_name -> coordd.v1.AttemptID
+	27, // 49: coordd.v1.LeaderMessage.Deployment.state:type_name -> coordd.v1.LeaderMessage.Restore
+	40, // 50: coordd.v1.LeaderMessage.Restore.pieces:type_name -> coordd.v1.Piece
+	3,  // 51: coordd.v1.LeaderMessage.Peer.task:type_name -> coordd.v1.TaskID
+	4,  // 52: coordd.v1.LeaderMessage.Peer.attempt:type_name -> coordd.v1.AttemptID
+	4,  // 53: coordd.v1.LeaderMessage.Cancel.attempts:type_name -> coordd.v1.AttemptID
+	47, // 54: coordd.v1.LeaderMessage.Trigger.kind:type_name -> coordd.v1.CheckpointKind
+	4,  // 55: coordd.v1.LeaderMessage.Trigger.attempts:type_name -> coordd.v1.AttemptID
+	4,  // 56: coordd.v1.LeaderMessage.Event.attempt:type_name -> coordd.v1.AttemptID
+	48, // 57: coordd.v1.LeaderMessage.Orders.orders:type_name -> coordd.v1.SplitOrder
+	49, // 58: coordd.v1.LeaderMessage.Question.splits:type_name -> coordd.v1.SplitQuery
+	4,  // 59: coordd.v1.LeaderMessage.Question.stack:type_name -> coordd.v1.AttemptID
+	1,  // 60: coordd.v1.WorkerService.Attach:input_type -> coordd.v1.WorkerFrame
+	2,  // 61: coordd.v1.WorkerService.Attach:output_type -> coordd.v1.LeaderFrame
+	61, // [61:62] is the sub-list for method output_type
+	60, // [60:61] is the sub-list for method input_type
+	60, // [60:60] is the sub-list for extension type_name
+	60, // [60:60] is the sub-list for extension extendee
+	0,  // [0:60] is the sub-list for field type_name
 }
 
 func init() { file_coordd_v1_worker_proto_init() }
@@ -2567,8 +3003,10 @@ func file_coordd_v1_worker_proto_init() {
 		return
 	}
 	file_coordd_v1_checkpoint_proto_init()
+	file_coordd_v1_figures_proto_init()
 	file_coordd_v1_job_proto_init()
 	file_coordd_v1_spec_proto_init()
+	file_coordd_v1_split_proto_init()
 	file_coordd_v1_worker_proto_msgTypes[4].OneofWrappers = []any{
 		(*WorkerMessage_Hello_)(nil),
 		(*WorkerMessage_Running_)(nil),
@@ -2580,6 +3018,8 @@ func file_coordd_v1_worker_proto_init() {
 		(*WorkerMessage_Committed_)(nil),
 		(*WorkerMessage_Leaving_)(nil),
 		(*WorkerMessage_Notice_)(nil),
+		(*WorkerMessage_Figures_)(nil),
+		(*WorkerMessage_Answer_)(nil),
 	}
 	file_coordd_v1_worker_proto_msgTypes[5].OneofWrappers = []any{
 		(*LeaderMessage_Welcome_)(nil),
@@ -2592,6 +3032,12 @@ func file_coordd_v1_worker_proto_init() {
 		(*LeaderMessage_Event_)(nil),
 		(*LeaderMessage_Commit)(nil),
 		(*LeaderMessage_Released_)(nil),
+		(*LeaderMessage_Orders_)(nil),
+		(*LeaderMessage_Question_)(nil),
+	}
+	file_coordd_v1_worker_proto_msgTypes[35].OneofWrappers = []any{
+		(*LeaderMessage_Question_Splits)(nil),
+		(*LeaderMessage_Question_Stack)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -2599,7 +3045,7 @@ func file_coordd_v1_worker_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_coordd_v1_worker_proto_rawDesc), len(file_coordd_v1_worker_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   31,
+			NumMessages:   36,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

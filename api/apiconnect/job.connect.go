@@ -45,6 +45,10 @@ const (
 	JobServiceRestartTaskProcedure = "/coordd.v1.JobService/RestartTask"
 	// JobServiceRestoreJobProcedure is the fully-qualified name of the JobService's RestoreJob RPC.
 	JobServiceRestoreJobProcedure = "/coordd.v1.JobService/RestoreJob"
+	// JobServiceGetStackProcedure is the fully-qualified name of the JobService's GetStack RPC.
+	JobServiceGetStackProcedure = "/coordd.v1.JobService/GetStack"
+	// JobServiceListSplitsProcedure is the fully-qualified name of the JobService's ListSplits RPC.
+	JobServiceListSplitsProcedure = "/coordd.v1.JobService/ListSplits"
 	// JobServiceListCheckpointsProcedure is the fully-qualified name of the JobService's
 	// ListCheckpoints RPC.
 	JobServiceListCheckpointsProcedure = "/coordd.v1.JobService/ListCheckpoints"
@@ -73,6 +77,10 @@ type JobServiceClient interface {
 	RestartTask(context.Context, *api.RestartTaskRequest) (*api.RestartTaskResponse, error)
 	// RestoreJob creates a job from a savepoint, with the savepoint's spec, and returns when it is copied in.
 	RestoreJob(context.Context, *api.RestoreJobRequest) (*api.RestoreJobResponse, error)
+	// GetStack returns the stacks of the goroutines of the task that runs a subtask.
+	GetStack(context.Context, *api.GetStackRequest) (*api.GetStackResponse, error)
+	// ListSplits asks the workers and the enumerators. Operate steers a split.
+	ListSplits(context.Context, *api.ListSplitsRequest) (*api.ListSplitsResponse, error)
 	ListCheckpoints(context.Context, *api.ListCheckpointsRequest) (*api.ListCheckpointsResponse, error)
 	GetCheckpoint(context.Context, *api.GetCheckpointRequest) (*api.GetCheckpointResponse, error)
 	// TriggerCheckpoint returns when a checkpoint that began after the call is complete.
@@ -128,6 +136,18 @@ func NewJobServiceClient(httpClient connect.HTTPClient, baseURL string, opts ...
 			connect.WithSchema(jobServiceMethods.ByName("RestoreJob")),
 			connect.WithClientOptions(opts...),
 		),
+		getStack: connect.NewClient[api.GetStackRequest, api.GetStackResponse](
+			httpClient,
+			baseURL+JobServiceGetStackProcedure,
+			connect.WithSchema(jobServiceMethods.ByName("GetStack")),
+			connect.WithClientOptions(opts...),
+		),
+		listSplits: connect.NewClient[api.ListSplitsRequest, api.ListSplitsResponse](
+			httpClient,
+			baseURL+JobServiceListSplitsProcedure,
+			connect.WithSchema(jobServiceMethods.ByName("ListSplits")),
+			connect.WithClientOptions(opts...),
+		),
 		listCheckpoints: connect.NewClient[api.ListCheckpointsRequest, api.ListCheckpointsResponse](
 			httpClient,
 			baseURL+JobServiceListCheckpointsProcedure,
@@ -169,6 +189,8 @@ type jobServiceClient struct {
 	deleteJob         *connect.Client[api.DeleteJobRequest, api.DeleteJobResponse]
 	restartTask       *connect.Client[api.RestartTaskRequest, api.RestartTaskResponse]
 	restoreJob        *connect.Client[api.RestoreJobRequest, api.RestoreJobResponse]
+	getStack          *connect.Client[api.GetStackRequest, api.GetStackResponse]
+	listSplits        *connect.Client[api.ListSplitsRequest, api.ListSplitsResponse]
 	listCheckpoints   *connect.Client[api.ListCheckpointsRequest, api.ListCheckpointsResponse]
 	getCheckpoint     *connect.Client[api.GetCheckpointRequest, api.GetCheckpointResponse]
 	triggerCheckpoint *connect.Client[api.TriggerCheckpointRequest, api.CheckpointSummary]
@@ -230,6 +252,24 @@ func (c *jobServiceClient) RestoreJob(ctx context.Context, req *api.RestoreJobRe
 	return nil, err
 }
 
+// GetStack calls coordd.v1.JobService.GetStack.
+func (c *jobServiceClient) GetStack(ctx context.Context, req *api.GetStackRequest) (*api.GetStackResponse, error) {
+	response, err := c.getStack.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// ListSplits calls coordd.v1.JobService.ListSplits.
+func (c *jobServiceClient) ListSplits(ctx context.Context, req *api.ListSplitsRequest) (*api.ListSplitsResponse, error) {
+	response, err := c.listSplits.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
 // ListCheckpoints calls coordd.v1.JobService.ListCheckpoints.
 func (c *jobServiceClient) ListCheckpoints(ctx context.Context, req *api.ListCheckpointsRequest) (*api.ListCheckpointsResponse, error) {
 	response, err := c.listCheckpoints.CallUnary(ctx, connect.NewRequest(req))
@@ -283,6 +323,10 @@ type JobServiceHandler interface {
 	RestartTask(context.Context, *api.RestartTaskRequest) (*api.RestartTaskResponse, error)
 	// RestoreJob creates a job from a savepoint, with the savepoint's spec, and returns when it is copied in.
 	RestoreJob(context.Context, *api.RestoreJobRequest) (*api.RestoreJobResponse, error)
+	// GetStack returns the stacks of the goroutines of the task that runs a subtask.
+	GetStack(context.Context, *api.GetStackRequest) (*api.GetStackResponse, error)
+	// ListSplits asks the workers and the enumerators. Operate steers a split.
+	ListSplits(context.Context, *api.ListSplitsRequest) (*api.ListSplitsResponse, error)
 	ListCheckpoints(context.Context, *api.ListCheckpointsRequest) (*api.ListCheckpointsResponse, error)
 	GetCheckpoint(context.Context, *api.GetCheckpointRequest) (*api.GetCheckpointResponse, error)
 	// TriggerCheckpoint returns when a checkpoint that began after the call is complete.
@@ -334,6 +378,18 @@ func NewJobServiceHandler(svc JobServiceHandler, opts ...connect.HandlerOption) 
 		connect.WithSchema(jobServiceMethods.ByName("RestoreJob")),
 		connect.WithHandlerOptions(opts...),
 	)
+	jobServiceGetStackHandler := connect.NewUnaryHandlerSimple(
+		JobServiceGetStackProcedure,
+		svc.GetStack,
+		connect.WithSchema(jobServiceMethods.ByName("GetStack")),
+		connect.WithHandlerOptions(opts...),
+	)
+	jobServiceListSplitsHandler := connect.NewUnaryHandlerSimple(
+		JobServiceListSplitsProcedure,
+		svc.ListSplits,
+		connect.WithSchema(jobServiceMethods.ByName("ListSplits")),
+		connect.WithHandlerOptions(opts...),
+	)
 	jobServiceListCheckpointsHandler := connect.NewUnaryHandlerSimple(
 		JobServiceListCheckpointsProcedure,
 		svc.ListCheckpoints,
@@ -378,6 +434,10 @@ func NewJobServiceHandler(svc JobServiceHandler, opts ...connect.HandlerOption) 
 			jobServiceRestartTaskHandler.ServeHTTP(w, r)
 		case JobServiceRestoreJobProcedure:
 			jobServiceRestoreJobHandler.ServeHTTP(w, r)
+		case JobServiceGetStackProcedure:
+			jobServiceGetStackHandler.ServeHTTP(w, r)
+		case JobServiceListSplitsProcedure:
+			jobServiceListSplitsHandler.ServeHTTP(w, r)
 		case JobServiceListCheckpointsProcedure:
 			jobServiceListCheckpointsHandler.ServeHTTP(w, r)
 		case JobServiceGetCheckpointProcedure:
@@ -419,6 +479,14 @@ func (UnimplementedJobServiceHandler) RestartTask(context.Context, *api.RestartT
 
 func (UnimplementedJobServiceHandler) RestoreJob(context.Context, *api.RestoreJobRequest) (*api.RestoreJobResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("coordd.v1.JobService.RestoreJob is not implemented"))
+}
+
+func (UnimplementedJobServiceHandler) GetStack(context.Context, *api.GetStackRequest) (*api.GetStackResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("coordd.v1.JobService.GetStack is not implemented"))
+}
+
+func (UnimplementedJobServiceHandler) ListSplits(context.Context, *api.ListSplitsRequest) (*api.ListSplitsResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("coordd.v1.JobService.ListSplits is not implemented"))
 }
 
 func (UnimplementedJobServiceHandler) ListCheckpoints(context.Context, *api.ListCheckpointsRequest) (*api.ListCheckpointsResponse, error) {
