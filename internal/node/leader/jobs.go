@@ -132,8 +132,12 @@ func (r *runner) checkOperation(ctx context.Context, op *api.Operation, acceptRe
 			return refusal.New(refusal.Conflict, "%w", err)
 		}
 	case len(op.Parallelism) > 0:
-		if _, err := graph.Rescale(current.Spec, op.Parallelism); err != nil {
+		rescaled, err := graph.Rescale(current.Spec, op.Parallelism)
+		if err != nil {
 			return refusal.New(refusal.Invalid, "%w", err)
+		}
+		if err := checkWidth(r.term.raft.Format(), rescaled); err != nil {
+			return err
 		}
 		if r.term.raft.Format() >= format.V2 {
 			op.MaxSubtasks = graph.MaxSubtasks
