@@ -39,8 +39,11 @@ type JobSpec struct {
 	// Unset means 5 minutes. Setting either needs format 2.
 	CommitTimeout   *durationpb.Duration `protobuf:"bytes,7,opt,name=commit_timeout,json=commitTimeout,proto3" json:"commit_timeout,omitempty"`
 	DiscoverTimeout *durationpb.Duration `protobuf:"bytes,8,opt,name=discover_timeout,json=discoverTimeout,proto3" json:"discover_timeout,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// How long a worker may be silent before its tasks go to the others: from 100 ms to 1 hour.
+	// Unset means 5 seconds. Setting it needs format 2.
+	WorkerTimeout *durationpb.Duration `protobuf:"bytes,9,opt,name=worker_timeout,json=workerTimeout,proto3" json:"worker_timeout,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *JobSpec) Reset() {
@@ -125,6 +128,13 @@ func (x *JobSpec) GetCommitTimeout() *durationpb.Duration {
 func (x *JobSpec) GetDiscoverTimeout() *durationpb.Duration {
 	if x != nil {
 		return x.DiscoverTimeout
+	}
+	return nil
+}
+
+func (x *JobSpec) GetWorkerTimeout() *durationpb.Duration {
+	if x != nil {
+		return x.WorkerTimeout
 	}
 	return nil
 }
@@ -492,7 +502,7 @@ var File_coordd_v1_spec_proto protoreflect.FileDescriptor
 
 const file_coordd_v1_spec_proto_rawDesc = "" +
 	"\n" +
-	"\x14coordd/v1/spec.proto\x12\tcoordd.v1\x1a\x1egoogle/protobuf/duration.proto\"\xa7\x03\n" +
+	"\x14coordd/v1/spec.proto\x12\tcoordd.v1\x1a\x1egoogle/protobuf/duration.proto\"\xe9\x03\n" +
 	"\aJobSpec\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x04R\brevision\x125\n" +
@@ -503,7 +513,8 @@ const file_coordd_v1_spec_proto_rawDesc = "" +
 	"properties\x18\x06 \x03(\v2\x13.coordd.v1.PropertyR\n" +
 	"properties\x12@\n" +
 	"\x0ecommit_timeout\x18\a \x01(\v2\x19.google.protobuf.DurationR\rcommitTimeout\x12D\n" +
-	"\x10discover_timeout\x18\b \x01(\v2\x19.google.protobuf.DurationR\x0fdiscoverTimeoutB\x0f\n" +
+	"\x10discover_timeout\x18\b \x01(\v2\x19.google.protobuf.DurationR\x0fdiscoverTimeout\x12@\n" +
+	"\x0eworker_timeout\x18\t \x01(\v2\x19.google.protobuf.DurationR\rworkerTimeoutB\x0f\n" +
 	"\r_max_failures\"J\n" +
 	"\bProperty\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
@@ -561,16 +572,17 @@ var file_coordd_v1_spec_proto_depIdxs = []int32{
 	1,  // 2: coordd.v1.JobSpec.properties:type_name -> coordd.v1.Property
 	6,  // 3: coordd.v1.JobSpec.commit_timeout:type_name -> google.protobuf.Duration
 	6,  // 4: coordd.v1.JobSpec.discover_timeout:type_name -> google.protobuf.Duration
-	3,  // 5: coordd.v1.OperatorSpec.inputs:type_name -> coordd.v1.Input
-	4,  // 6: coordd.v1.OperatorSpec.coordinator:type_name -> coordd.v1.CoordinatorSpec
-	6,  // 7: coordd.v1.CheckpointSettings.interval:type_name -> google.protobuf.Duration
-	6,  // 8: coordd.v1.CheckpointSettings.min_pause:type_name -> google.protobuf.Duration
-	6,  // 9: coordd.v1.CheckpointSettings.timeout:type_name -> google.protobuf.Duration
-	10, // [10:10] is the sub-list for method output_type
-	10, // [10:10] is the sub-list for method input_type
-	10, // [10:10] is the sub-list for extension type_name
-	10, // [10:10] is the sub-list for extension extendee
-	0,  // [0:10] is the sub-list for field type_name
+	6,  // 5: coordd.v1.JobSpec.worker_timeout:type_name -> google.protobuf.Duration
+	3,  // 6: coordd.v1.OperatorSpec.inputs:type_name -> coordd.v1.Input
+	4,  // 7: coordd.v1.OperatorSpec.coordinator:type_name -> coordd.v1.CoordinatorSpec
+	6,  // 8: coordd.v1.CheckpointSettings.interval:type_name -> google.protobuf.Duration
+	6,  // 9: coordd.v1.CheckpointSettings.min_pause:type_name -> google.protobuf.Duration
+	6,  // 10: coordd.v1.CheckpointSettings.timeout:type_name -> google.protobuf.Duration
+	11, // [11:11] is the sub-list for method output_type
+	11, // [11:11] is the sub-list for method input_type
+	11, // [11:11] is the sub-list for extension type_name
+	11, // [11:11] is the sub-list for extension extendee
+	0,  // [0:11] is the sub-list for field type_name
 }
 
 func init() { file_coordd_v1_spec_proto_init() }

@@ -42,6 +42,9 @@ type JobSpec struct {
 	// Discover. A call that takes longer has its context ended, counts as failed and is made again,
 	// with twice the time. The default is 5 min. Setting either needs a cluster of format 2.
 	CommitTimeout, DiscoverTimeout time.Duration
+	// WorkerTimeout is how long a worker may be silent, as when it is frozen or cut off, before its
+	// tasks go to the others: from 100 ms to 1 hour. The default is 5 s. Setting it needs format 2.
+	WorkerTimeout time.Duration
 
 	// MaxFailures is how many failures of user code the job survives. Nil means no limit.
 	MaxFailures *int
@@ -129,6 +132,9 @@ func (j *Job) declare() (*api.JobSpec, error) {
 	}
 	if s.DiscoverTimeout != 0 {
 		spec.DiscoverTimeout = durationpb.New(s.DiscoverTimeout)
+	}
+	if s.WorkerTimeout != 0 {
+		spec.WorkerTimeout = durationpb.New(s.WorkerTimeout)
 	}
 	for _, p := range s.Properties {
 		spec.Properties = append(spec.Properties, &api.Property{Name: p.Name, Value: []byte(p.Value), Fixed: p.Fixed})

@@ -48,6 +48,7 @@ func settingDifference(job, worker *api.JobSpec) string {
 		{"at-least-once", job.Checkpoints.GetAtLeastOnce(), worker.Checkpoints.GetAtLeastOnce()},
 		{"the commit timeout", CommitTimeout(job), CommitTimeout(worker)},
 		{"the discover timeout", DiscoverTimeout(job), DiscoverTimeout(worker)},
+		{"the worker timeout", WorkerTimeout(job), WorkerTimeout(worker)},
 	} {
 		if setting.job != setting.worker {
 			return fmt.Sprintf("%s is %v in the job, and %v in this worker", setting.name, setting.job, setting.worker)

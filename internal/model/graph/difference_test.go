@@ -32,6 +32,7 @@ var differences = []struct {
 	}},
 	{"JobSpec.commit_timeout", "", func(s *api.JobSpec) { s.CommitTimeout = durationpb.New(5 * time.Minute) }},
 	{"JobSpec.discover_timeout", "discover timeout", func(s *api.JobSpec) { s.DiscoverTimeout = minute }},
+	{"JobSpec.worker_timeout", "worker timeout is 5s in the job", func(s *api.JobSpec) { s.WorkerTimeout = minute }},
 	{"CheckpointSettings.interval", "", func(s *api.JobSpec) { s.Checkpoints.Interval = minute }},
 	{"CheckpointSettings.min_pause", "", func(s *api.JobSpec) { s.Checkpoints.MinPause = minute }},
 	{"CheckpointSettings.timeout", "", func(s *api.JobSpec) { s.Checkpoints.Timeout = minute }},
@@ -96,6 +97,19 @@ func TestTimeoutsStayUnsetAndAreChecked(t *testing.T) {
 	spec.DiscoverTimeout = durationpb.New(-time.Second)
 	if _, err := Normalize(spec); err == nil || !strings.Contains(err.Error(), "discover timeout is -1s") {
 		t.Fatal(err)
+	}
+}
+
+func TestTheWorkerTimeoutHasItsBounds(t *testing.T) {
+	for d, valid := range map[time.Duration]bool{
+		-time.Second: false, 0: true, 99 * time.Millisecond: false, 100 * time.Millisecond: true,
+		time.Hour: true, time.Hour + 1: false,
+	} {
+		spec := declared()
+		spec.WorkerTimeout = durationpb.New(d)
+		if spec, err := Normalize(spec); (err == nil) != valid || valid && (spec.WorkerTimeout == nil) != (d == 0) {
+			t.Errorf("%v gave %v and %v", d, spec.GetWorkerTimeout(), err)
+		}
 	}
 }
 

@@ -26,7 +26,7 @@ const (
 type Rules struct {
 	defaults
 	limits
-	// timeouts says whether the commit and discover timeouts are checked.
+	// timeouts says whether the commit, discover and worker timeouts are checked.
 	timeouts bool
 }
 

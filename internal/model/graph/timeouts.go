@@ -1,6 +1,7 @@
 package graph
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 
@@ -9,8 +10,13 @@ import (
 	"github.com/coordd/coordd/api"
 )
 
-// defaultCallTimeout is never written into a spec: a spec that sets a timeout needs format 2.
-const defaultCallTimeout = 5 * time.Minute
+// The defaults are never written into a spec: a spec that sets a timeout needs format 2.
+const (
+	defaultCallTimeout   = 5 * time.Minute
+	defaultWorkerTimeout = 5 * time.Second
+
+	minWorkerTimeout, maxWorkerTimeout = 100 * time.Millisecond, time.Hour
+)
 
 // Doubled returns the deadline of a try that follows some which ran out of time. It doubles with each, up to 64 times
 // the job's. Otherwise a call that is only slow would never succeed.
@@ -21,6 +27,11 @@ func CommitTimeout(spec *api.JobSpec) time.Duration { return callTimeout(spec.Ge
 
 // DiscoverTimeout returns how long one round of discovery may take.
 func DiscoverTimeout(spec *api.JobSpec) time.Duration { return callTimeout(spec.GetDiscoverTimeout()) }
+
+// WorkerTimeout returns how long a worker may be silent before it counts as lost.
+func WorkerTimeout(spec *api.JobSpec) time.Duration {
+	return cmp.Or(spec.GetWorkerTimeout().AsDuration(), defaultWorkerTimeout)
+}
 
 func callTimeout(set *durationpb.Duration) time.Duration {
 	if d := set.AsDuration(); d > 0 {
@@ -41,6 +52,12 @@ func normalizeTimeouts(spec *api.JobSpec) error {
 		case d == 0:
 			*t.value = nil
 		}
+	}
+	switch d := spec.WorkerTimeout.AsDuration(); {
+	case d == 0:
+		spec.WorkerTimeout = nil
+	case d < minWorkerTimeout || d > maxWorkerTimeout:
+		return fmt.Errorf("the worker timeout is %v; it must be from %v to an hour", d, minWorkerTimeout)
 	}
 	return nil
 }
