@@ -26,7 +26,7 @@ type Command struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The format that the cluster wrote when the command was proposed.
 	Version uint32 `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
-	// Both are checked on apply, for all but create.
+	// Both are checked on apply, for all but create and election.
 	JobId uint64 `protobuf:"varint,2,opt,name=job_id,json=jobId,proto3" json:"job_id,omitempty"`
 	Epoch uint64 `protobuf:"varint,3,opt,name=epoch,proto3" json:"epoch,omitempty"`
 	// The leader adds these to the job's next command of any kind, so that a checkpoint costs one Raft commit.
@@ -45,6 +45,7 @@ type Command struct {
 	//	*Command_Halt_
 	//	*Command_Delete_
 	//	*Command_Part_
+	//	*Command_Election
 	Change        isCommand_Change `protobuf_oneof:"change"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -210,6 +211,15 @@ func (x *Command) GetPart() *Command_Part {
 	return nil
 }
 
+func (x *Command) GetElection() *ElectionCommand {
+	if x != nil {
+		if x, ok := x.Change.(*Command_Election); ok {
+			return x.Election
+		}
+	}
+	return nil
+}
+
 type isCommand_Change interface {
 	isCommand_Change()
 }
@@ -250,6 +260,11 @@ type Command_Part_ struct {
 	Part *Command_Part `protobuf:"bytes,18,opt,name=part,proto3,oneof"`
 }
 
+type Command_Election struct {
+	// It concerns no job. Needs format 2.
+	Election *ElectionCommand `protobuf:"bytes,30,opt,name=election,proto3,oneof"`
+}
+
 func (*Command_Create_) isCommand_Change() {}
 
 func (*Command_BeginEpoch_) isCommand_Change() {}
@@ -268,6 +283,8 @@ func (*Command_Delete_) isCommand_Change() {}
 
 func (*Command_Part_) isCommand_Change() {}
 
+func (*Command_Election) isCommand_Change() {}
+
 // SnapshotHeader opens the jobs' part of a Raft snapshot. That many JobRecords follow, each
 // preceded by its length as a varint, as the header is.
 type SnapshotHeader struct {
@@ -279,7 +296,9 @@ type SnapshotHeader struct {
 	// The latest requests that deleted a job.
 	Deletions []string `protobuf:"bytes,4,rep,name=deletions,proto3" json:"deletions,omitempty"`
 	// The data of the parts so far, if the snapshot falls within a command in parts. Needs format 2.
-	Parts         [][]byte `protobuf:"bytes,5,rep,name=parts,proto3" json:"parts,omitempty"`
+	Parts [][]byte `protobuf:"bytes,5,rep,name=parts,proto3" json:"parts,omitempty"`
+	// Unset if there has never been an election. Needs format 2.
+	Elections     *ElectionsSnapshot `protobuf:"bytes,30,opt,name=elections,proto3" json:"elections,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -345,6 +364,13 @@ func (x *SnapshotHeader) GetDeletions() []string {
 func (x *SnapshotHeader) GetParts() [][]byte {
 	if x != nil {
 		return x.Parts
+	}
+	return nil
+}
+
+func (x *SnapshotHeader) GetElections() *ElectionsSnapshot {
+	if x != nil {
+		return x.Elections
 	}
 	return nil
 }
@@ -982,7 +1008,7 @@ var File_coordd_v1_command_proto protoreflect.FileDescriptor
 
 const file_coordd_v1_command_proto_rawDesc = "" +
 	"\n" +
-	"\x17coordd/v1/command.proto\x12\tcoordd.v1\x1a\x1acoordd/v1/checkpoint.proto\x1a\x16coordd/v1/record.proto\x1a\x14coordd/v1/spec.proto\"\xf7\r\n" +
+	"\x17coordd/v1/command.proto\x12\tcoordd.v1\x1a\x1acoordd/v1/checkpoint.proto\x1a\x18coordd/v1/election.proto\x1a\x16coordd/v1/record.proto\x1a\x14coordd/v1/spec.proto\"\xb1\x0e\n" +
 	"\aCommand\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12\x15\n" +
 	"\x06job_id\x18\x02 \x01(\x04R\x05jobId\x12\x14\n" +
@@ -1000,7 +1026,8 @@ const file_coordd_v1_command_proto_rawDesc = "" +
 	"\rend_operation\x18\x0f \x01(\v2\x1f.coordd.v1.Command.EndOperationH\x00R\fendOperation\x12-\n" +
 	"\x04halt\x18\x10 \x01(\v2\x17.coordd.v1.Command.HaltH\x00R\x04halt\x123\n" +
 	"\x06delete\x18\x11 \x01(\v2\x19.coordd.v1.Command.DeleteH\x00R\x06delete\x12-\n" +
-	"\x04part\x18\x12 \x01(\v2\x17.coordd.v1.Command.PartH\x00R\x04part\x1az\n" +
+	"\x04part\x18\x12 \x01(\v2\x17.coordd.v1.Command.PartH\x00R\x04part\x128\n" +
+	"\belection\x18\x1e \x01(\v2\x1a.coordd.v1.ElectionCommandH\x00R\belection\x1az\n" +
 	"\x06Create\x12&\n" +
 	"\x04spec\x18\x01 \x01(\v2\x12.coordd.v1.JobSpecR\x04spec\x12)\n" +
 	"\x06origin\x18\x02 \x01(\v2\x11.coordd.v1.OriginR\x06origin\x12\x1d\n" +
@@ -1049,13 +1076,14 @@ const file_coordd_v1_command_proto_rawDesc = "" +
 	"\x05index\x18\x01 \x01(\rR\x05index\x12\x12\n" +
 	"\x04last\x18\x02 \x01(\bR\x04last\x12\x12\n" +
 	"\x04data\x18\x03 \x01(\fR\x04dataB\b\n" +
-	"\x06change\"\x92\x01\n" +
+	"\x06change\"\xce\x01\n" +
 	"\x0eSnapshotHeader\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12\x1e\n" +
 	"\vlast_job_id\x18\x02 \x01(\x04R\tlastJobId\x12\x12\n" +
 	"\x04jobs\x18\x03 \x01(\x04R\x04jobs\x12\x1c\n" +
 	"\tdeletions\x18\x04 \x03(\tR\tdeletions\x12\x14\n" +
-	"\x05parts\x18\x05 \x03(\fR\x05partsB\x1eZ\x1cgithub.com/coordd/coordd/apib\x06proto3"
+	"\x05parts\x18\x05 \x03(\fR\x05parts\x12:\n" +
+	"\telections\x18\x1e \x01(\v2\x1c.coordd.v1.ElectionsSnapshotR\telectionsB\x1eZ\x1cgithub.com/coordd/coordd/apib\x06proto3"
 
 var (
 	file_coordd_v1_command_proto_rawDescOnce sync.Once
@@ -1085,11 +1113,13 @@ var file_coordd_v1_command_proto_goTypes = []any{
 	(*Command_Part)(nil),         // 11: coordd.v1.Command.Part
 	(*CommitToken)(nil),          // 12: coordd.v1.CommitToken
 	(*Operation)(nil),            // 13: coordd.v1.Operation
-	(*JobSpec)(nil),              // 14: coordd.v1.JobSpec
-	(*Origin)(nil),               // 15: coordd.v1.Origin
-	(*Checkpoint)(nil),           // 16: coordd.v1.Checkpoint
-	(*Commit)(nil),               // 17: coordd.v1.Commit
-	(*Tagged)(nil),               // 18: coordd.v1.Tagged
+	(*ElectionCommand)(nil),      // 14: coordd.v1.ElectionCommand
+	(*ElectionsSnapshot)(nil),    // 15: coordd.v1.ElectionsSnapshot
+	(*JobSpec)(nil),              // 16: coordd.v1.JobSpec
+	(*Origin)(nil),               // 17: coordd.v1.Origin
+	(*Checkpoint)(nil),           // 18: coordd.v1.Checkpoint
+	(*Commit)(nil),               // 19: coordd.v1.Commit
+	(*Tagged)(nil),               // 20: coordd.v1.Tagged
 }
 var file_coordd_v1_command_proto_depIdxs = []int32{
 	12, // 0: coordd.v1.Command.confirmed:type_name -> coordd.v1.CommitToken
@@ -1102,19 +1132,21 @@ var file_coordd_v1_command_proto_depIdxs = []int32{
 	9,  // 7: coordd.v1.Command.halt:type_name -> coordd.v1.Command.Halt
 	10, // 8: coordd.v1.Command.delete:type_name -> coordd.v1.Command.Delete
 	11, // 9: coordd.v1.Command.part:type_name -> coordd.v1.Command.Part
-	14, // 10: coordd.v1.Command.Create.spec:type_name -> coordd.v1.JobSpec
-	15, // 11: coordd.v1.Command.Create.origin:type_name -> coordd.v1.Origin
-	14, // 12: coordd.v1.Command.BeginEpoch.upgrade:type_name -> coordd.v1.JobSpec
-	16, // 13: coordd.v1.Command.Complete.checkpoint:type_name -> coordd.v1.Checkpoint
-	6,  // 14: coordd.v1.Command.Complete.committables:type_name -> coordd.v1.Command.Committables
-	17, // 15: coordd.v1.Command.Complete.imported:type_name -> coordd.v1.Commit
-	5,  // 16: coordd.v1.Command.Complete.reused:type_name -> coordd.v1.Command.Reuse
-	18, // 17: coordd.v1.Command.Committables.items:type_name -> coordd.v1.Tagged
-	18, // [18:18] is the sub-list for method output_type
-	18, // [18:18] is the sub-list for method input_type
-	18, // [18:18] is the sub-list for extension type_name
-	18, // [18:18] is the sub-list for extension extendee
-	0,  // [0:18] is the sub-list for field type_name
+	14, // 10: coordd.v1.Command.election:type_name -> coordd.v1.ElectionCommand
+	15, // 11: coordd.v1.SnapshotHeader.elections:type_name -> coordd.v1.ElectionsSnapshot
+	16, // 12: coordd.v1.Command.Create.spec:type_name -> coordd.v1.JobSpec
+	17, // 13: coordd.v1.Command.Create.origin:type_name -> coordd.v1.Origin
+	16, // 14: coordd.v1.Command.BeginEpoch.upgrade:type_name -> coordd.v1.JobSpec
+	18, // 15: coordd.v1.Command.Complete.checkpoint:type_name -> coordd.v1.Checkpoint
+	6,  // 16: coordd.v1.Command.Complete.committables:type_name -> coordd.v1.Command.Committables
+	19, // 17: coordd.v1.Command.Complete.imported:type_name -> coordd.v1.Commit
+	5,  // 18: coordd.v1.Command.Complete.reused:type_name -> coordd.v1.Command.Reuse
+	20, // 19: coordd.v1.Command.Committables.items:type_name -> coordd.v1.Tagged
+	20, // [20:20] is the sub-list for method output_type
+	20, // [20:20] is the sub-list for method input_type
+	20, // [20:20] is the sub-list for extension type_name
+	20, // [20:20] is the sub-list for extension extendee
+	0,  // [0:20] is the sub-list for field type_name
 }
 
 func init() { file_coordd_v1_command_proto_init() }
@@ -1123,6 +1155,7 @@ func file_coordd_v1_command_proto_init() {
 		return
 	}
 	file_coordd_v1_checkpoint_proto_init()
+	file_coordd_v1_election_proto_init()
 	file_coordd_v1_record_proto_init()
 	file_coordd_v1_spec_proto_init()
 	file_coordd_v1_command_proto_msgTypes[0].OneofWrappers = []any{
@@ -1135,6 +1168,7 @@ func file_coordd_v1_command_proto_init() {
 		(*Command_Halt_)(nil),
 		(*Command_Delete_)(nil),
 		(*Command_Part_)(nil),
+		(*Command_Election)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

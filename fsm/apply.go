@@ -26,6 +26,8 @@ type Result struct {
 	Record *api.JobRecord
 	// Garbage holds the files whose last reference the command dropped.
 	Garbage []string
+	// Outcome is set for a write to an election.
+	Outcome *api.ElectionOutcome
 	// Err says why the command was rejected. A rejected command changes no job.
 	Err error
 }
@@ -67,6 +69,10 @@ func rulesOf(cmd *api.Command) graph.Rules {
 func (s *State) apply(cmd *api.Command) Result {
 	if create := cmd.GetCreate(); create != nil {
 		return s.create(create, rulesOf(cmd))
+	}
+	if election := cmd.GetElection(); election != nil {
+		outcome, err := s.elections.Apply(election)
+		return Result{Outcome: outcome, Err: err}
 	}
 	j := s.jobs[cmd.JobId]
 	switch {

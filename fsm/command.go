@@ -88,8 +88,10 @@ func decode(data []byte) (*api.Command, error) {
 	}
 	var kept []protoreflect.FullName
 	if cmd.Version == format.V1 {
-		if cmd.GetPart() != nil {
-			return nil, errors.New("a job command in the log is damaged: format 1 has no commands in parts")
+		if cmd.GetPart() != nil || cmd.GetElection() != nil {
+			return nil, errors.New(
+				"a job command in the log is damaged: format 1 has no commands in parts, and no elections",
+			)
 		}
 		if len(cmd.GetComplete().GetReused()) > 0 {
 			return nil, errors.New("a job command in the log is damaged: format 1 leaves no pieces out")

@@ -14,6 +14,8 @@
 //   - garbage.go says which files may be deleted.
 //   - command.go and snapshot.go are the two stored formats.
 //
+// A command about an election is passed on to package internal/model/election.
+//
 // # Why a deposed leader cannot complete a checkpoint
 //
 // Only the log completes a checkpoint, and workers hear of it only afterwards. A deposed leader cannot commit to the

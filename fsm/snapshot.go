@@ -29,6 +29,7 @@ func (s *State) Snapshot() io.WriterTo {
 		Jobs:      uint64(len(s.jobs)),
 		Deletions: s.deletions,
 		Parts:     s.parts,
+		Elections: s.elections.Snapshot(),
 	}
 	messages := snapshot{header}
 	for _, r := range s.records() {
@@ -77,6 +78,9 @@ func (s *State) Restore(r io.Reader) error {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if err := s.elections.Restore(header.Elections); err != nil {
+		return fmt.Errorf("the snapshot is damaged: %w", err)
+	}
 	s.jobs, s.byName, s.lastJobID, s.deletions = loaded.jobs, loaded.byName, header.LastJobId, header.Deletions
 	s.version, s.parts = header.Version, header.Parts
 	return nil

@@ -7,6 +7,7 @@ import (
 
 	"github.com/coordd/coordd/api"
 	"github.com/coordd/coordd/checkpoint"
+	"github.com/coordd/coordd/internal/model/election"
 	"github.com/coordd/coordd/internal/model/record"
 )
 
@@ -26,7 +27,8 @@ type State struct {
 	// A cluster that has not been upgraded thus writes snapshots that the release before can read.
 	version uint32
 	// parts holds what has come so far of a command that spans log entries.
-	parts [][]byte
+	parts     [][]byte
+	elections election.State
 }
 
 // job is a record and the file counts derived from its retained and pinned checkpoints.
@@ -65,6 +67,9 @@ func (s *State) records() []*api.JobRecord {
 	slices.SortFunc(records, func(a, b *api.JobRecord) int { return cmp.Compare(a.Id, b.Id) })
 	return records
 }
+
+// Elections returns the part of the state that serves Flink. It is for the node's own packages.
+func (s *State) Elections() *election.State { return &s.elections }
 
 // DeletedBy reports whether that request is among the latest that deleted a job.
 func (s *State) DeletedBy(requestID string) bool {

@@ -10,16 +10,17 @@ import (
 )
 
 // since holds the version that brought each field and enum value which version 1 lacks. It covers all that a job
-// command, a job's record, a snapshot or a savepoint can hold. A test fails for a new one that is not listed.
+// command, a job's record, a snapshot or a savepoint can hold. A test fails for a new one that is not listed. What lies
+// inside a field of the newest version needs no entry, since it cannot be reached without that field.
 var since = map[protoreflect.FullName]uint32{
 	"coordd.v1.JobSpec.commit_timeout":   V2,
 	"coordd.v1.JobSpec.discover_timeout": V2,
 	"coordd.v1.Operation.max_subtasks":   V2,
 	"coordd.v1.Command.part":             V2,
-	"coordd.v1.Command.Part.index":       V2,
-	"coordd.v1.Command.Part.last":        V2,
-	"coordd.v1.Command.Part.data":        V2,
 	"coordd.v1.SnapshotHeader.parts":     V2,
+
+	"coordd.v1.Command.election":         V2,
+	"coordd.v1.SnapshotHeader.elections": V2,
 }
 
 // Needed returns the lowest version that can say all that is set in m, at any depth.

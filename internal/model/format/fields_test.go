@@ -24,6 +24,9 @@ func stored(m protoreflect.MessageDescriptor, names map[protoreflect.FullName]bo
 			continue
 		}
 		names[field.FullName()] = true
+		if since[field.FullName()] == Highest {
+			continue
+		}
 		if field.Message() != nil {
 			stored(field.Message(), names)
 		}
