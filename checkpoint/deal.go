@@ -1,26 +1,77 @@
 package checkpoint
 
-import "github.com/coordd/coordd/api"
+import (
+	"bytes"
+	"maps"
+	"slices"
+
+	"github.com/coordd/coordd/api"
+	"github.com/coordd/coordd/internal/model/statekind"
+)
 
 // Deal returns the pieces that each subtask restores, by index. At the parallelism that wrote the
-// state, each gets its own back. At another, keyed pieces go to the owners of their key groups, and
-// the elements of each list are shared out evenly. Only ranges change: no content is read or cut.
+// state, each gets its own back. At another, keyed pieces go to the owners of their key groups, the
+// elements of each list are shared out evenly, and all get the earliest of the subtasks' timers of
+// each name. At any parallelism, all get every piece of a union list. Only ranges change: no content
+// is read or cut.
 func Deal(op *api.OperatorState, parallelism int) [][]*api.Piece {
 	dealt := make([][]*api.Piece, parallelism)
 	if len(op.GetSubtasks()) == parallelism {
 		for i, subtask := range op.Subtasks {
-			dealt[i] = subtask.GetPieces()
+			if dealt[i] = subtask.GetPieces(); slices.ContainsFunc(dealt[i], isUnion) {
+				dealt[i] = slices.DeleteFunc(slices.Clone(dealt[i]), isUnion)
+			}
 		}
-		return dealt
+	} else {
+		rescale(dealt, op)
 	}
+	dealToAll(dealt, unions(op))
+	return dealt
+}
+
+func isUnion(p *api.Piece) bool { return statekind.Of(p) == statekind.UnionList }
+
+// unions returns the pieces of all union lists, each once. A worker of the first release passes on
+// all that it was dealt, so several subtasks may hold the same piece. The meta tells its writer.
+func unions(op *api.OperatorState) (pieces []*api.Piece) {
+	seen := map[[2]string]bool{}
+	for _, subtask := range op.GetSubtasks() {
+		for _, piece := range subtask.GetPieces() {
+			if !isUnion(piece) {
+				continue
+			}
+			if id := [2]string{piece.Name, string(piece.Meta)}; !seen[id] {
+				seen[id] = true
+				pieces = append(pieces, piece)
+			}
+		}
+	}
+	return pieces
+}
+
+func dealToAll(dealt [][]*api.Piece, pieces []*api.Piece) {
+	if len(pieces) > 0 {
+		for i := range dealt {
+			dealt[i] = slices.Concat(dealt[i], pieces)
+		}
+	}
+}
+
+// rescale deals out all but the union lists.
+func rescale(dealt [][]*api.Piece, op *api.OperatorState) {
 	var names []string
 	lists := map[string][]*api.Piece{}
+	timers := map[string]*api.Piece{}
 	for _, subtask := range op.GetSubtasks() {
 		for _, piece := range subtask.GetPieces() {
 			switch {
-			case piece.Start >= piece.End:
+			case piece.Start >= piece.End || isUnion(piece):
 			case piece.Keyed:
 				dealKeyed(dealt, piece, int(op.KeyGroups))
+			case statekind.Of(piece) == statekind.Timer:
+				if earliest := timers[piece.Name]; earliest == nil || bytes.Compare(piece.Meta, earliest.Meta) < 0 {
+					timers[piece.Name] = piece
+				}
 			default:
 				if lists[piece.Name] == nil {
 					names = append(names, piece.Name)
@@ -33,7 +84,12 @@ func Deal(op *api.OperatorState, parallelism int) [][]*api.Piece {
 	for _, name := range names {
 		next = dealList(dealt, lists[name], next)
 	}
-	return dealt
+	// A timer often stands for items in a list, and those may now be in any subtask.
+	var earliest []*api.Piece
+	for _, name := range slices.Sorted(maps.Keys(timers)) {
+		earliest = append(earliest, timers[name])
+	}
+	dealToAll(dealt, earliest)
 }
 
 func dealKeyed(dealt [][]*api.Piece, piece *api.Piece, groups int) {

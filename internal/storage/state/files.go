@@ -6,6 +6,7 @@ import (
 	"io"
 
 	"github.com/coordd/coordd/api"
+	"github.com/coordd/coordd/internal/model/statekind"
 	"github.com/coordd/coordd/internal/storage"
 )
 
@@ -42,14 +43,14 @@ func (s *Snapshot) AddFile(op *Operator, name string, f File) error {
 	if f.ID == "" || len(f.ID) > maxFileID {
 		return op.errorf(name, "a file's id needs 1 to %d bytes", maxFileID)
 	}
-	p := &api.Piece{Name: name, Keyed: f.Keyed, End: 1, Meta: append([]byte{byte(kindFile)}, f.ID...)}
+	p := &api.Piece{Name: name, Keyed: f.Keyed, End: 1, Meta: append([]byte(statekind.File), f.ID...)}
 	if f.Keyed {
 		if err := op.checkRange(name, f); err != nil {
 			return err
 		}
 		p.Start, p.End = uint32(f.Start), uint32(f.End)
 	}
-	if err := s.claim(op, name, kindFile); err != nil {
+	if err := s.claim(op, name, statekind.File); err != nil {
 		return err
 	}
 	for i := len(s.blobs) - 1; i >= 0; i-- {
@@ -91,7 +92,7 @@ func (op *Operator) checkRange(name string, f File) error {
 func (op *Operator) offerFiles(state string, pieces []*api.Piece) {
 	files := map[string]*api.FileHandle{}
 	for _, p := range pieces {
-		if kindOf(p) != kindFile {
+		if statekind.Of(p) != statekind.File {
 			continue
 		}
 		id := string(p.Meta)
@@ -113,7 +114,7 @@ func (op *Operator) offerFiles(state string, pieces []*api.Piece) {
 
 // Files lists the restored files of a state. Those of one old subtask keep their order.
 func (op *Operator) Files(name string) ([]StoredFile, error) {
-	pieces, err := op.pieces(name, kindFile)
+	pieces, err := op.pieces(name, statekind.File)
 	if id, ok := op.ambiguous[name]; ok {
 		return nil, op.errorf(
 			name,

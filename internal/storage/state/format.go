@@ -7,6 +7,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/coordd/coordd/api"
+	"github.com/coordd/coordd/internal/model/statekind"
 )
 
 // ErrFormat is wrapped by the error for bytes that are intact by their checksum, and yet are not
@@ -14,57 +15,48 @@ import (
 var ErrFormat = errors.New("unreadable state")
 
 const (
-	listMagic     = "CDLS"
-	mapMagic      = "CDMP"
-	formatVersion = 1
-	headerSize    = 8
+	headerSize = 8
+	timeSize   = 8
 
 	// maxFileSize bounds the files that are read into memory, so that an offset fits 32 bits.
 	maxFileSize = 1<<31 - 1
 	maxEntry    = 1 << 30
 )
 
-// kind is the first byte of a piece's meta.
-type kind byte
+// encoding is what the header of a piece's content says.
+type encoding struct {
+	magic   string
+	version uint32
+}
 
-const (
-	kindList kind = 'l'
-	kindMap  kind = 'm'
-	kindFile kind = 'f'
+var (
+	listEncoding = encoding{"CDLS", 1}
+	mapEncoding  = encoding{"CDMP", 1}
+	// In timedEncoding, each value starts with a time.
+	timedEncoding = encoding{"CDMP", 2}
 )
 
-func kindOf(p *api.Piece) kind {
-	if len(p.Meta) == 0 {
-		return 0
+// encodingOf returns the encoding of a kind of Map.
+func encodingOf(k statekind.Kind) encoding {
+	if k == statekind.ExpiringMap || k == statekind.Timers {
+		return timedEncoding
 	}
-	return kind(p.Meta[0])
+	return mapEncoding
 }
 
-func (k kind) String() string {
-	switch k {
-	case kindList:
-		return "a list"
-	case kindMap:
-		return "a map"
-	case kindFile:
-		return "raw files"
-	}
-	return "an unknown kind"
-}
-
-func header(magic string) []byte { return binary.BigEndian.AppendUint32([]byte(magic), formatVersion) }
+func (e encoding) header() []byte { return binary.BigEndian.AppendUint32([]byte(e.magic), e.version) }
 
 // body checks the header and returns what follows it.
-func body(data []byte, magic string) ([]byte, error) {
-	if len(data) < headerSize || string(data[:len(magic)]) != magic {
-		return nil, fmt.Errorf("%w: it does not start with %q", ErrFormat, magic)
+func (e encoding) body(data []byte) ([]byte, error) {
+	if len(data) < headerSize || string(data[:len(e.magic)]) != e.magic {
+		return nil, fmt.Errorf("%w: it does not start with %q", ErrFormat, e.magic)
 	}
-	if v := binary.BigEndian.Uint32(data[len(magic):]); v != formatVersion {
+	if v := binary.BigEndian.Uint32(data[len(e.magic):]); v != e.version {
 		return nil, fmt.Errorf(
 			"%w: it has format version %d and this program reads version %d; use the release that wrote it, or a newer one",
 			ErrFormat,
 			v,
-			formatVersion,
+			e.version,
 		)
 	}
 	return data[headerSize:], nil
@@ -104,6 +96,14 @@ func parseRecord(b []byte) record {
 	end := int(keySize + valueSize)
 	return record{key: rest[:keySize], value: rest[keySize:end:end], deleted: tag&1 == 1, size: n + m + end}
 }
+
+// appendTime adds Unix nanoseconds with the sign bit flipped, so that the bytes sort as the times do.
+func appendTime(dst []byte, nanos int64) []byte {
+	return binary.BigEndian.AppendUint64(dst, uint64(nanos)^1<<63)
+}
+
+// timeOf returns the time that a value starts with.
+func timeOf(value []byte) int64 { return int64(binary.BigEndian.Uint64(value) ^ 1<<63) }
 
 func checkName(state string) error {
 	if state == "" || len(state) > api.MaxMetaSize || !utf8.ValidString(state) {

@@ -7,6 +7,8 @@ const minSlots = 8
 type index struct {
 	slots []slot // a power of two, never full
 	used  int
+	// number is its place among the indexes of its Map.
+	number uint32
 }
 
 type slot struct {

@@ -1,9 +1,12 @@
-// Package state writes and reads the pieces of a subtask's or a coordinator's state: lists, raw
-// files and the keyed Map.
+// Package state holds the state of a subtask or a coordinator, and writes and reads its pieces:
+// lists, raw files, maps and timers.
 //
 // A snapshot is captured between records and uploaded while they flow again. Unchanged content is
 // not uploaded twice, and a snapshot names only its own new files and those of the newest
 // checkpoint known to be complete. docs/formats.md describes the bytes.
+//
+// Start with Keeper and Snapshot, then Map. ExpiringMap and Timers are Maps whose values start with
+// a time, which schedule.go keeps in order. undo.go takes a Map back to a checkpoint in place.
 package state
 
 import (
@@ -20,11 +23,16 @@ type Config struct {
 	Store   storage.Store
 	Cluster string
 	Job     uint64
+	// Format is the one that the cluster writes.
+	Format uint32
 	// InlineLimit is the bytes that one snapshot may carry inline, over all operators.
 	InlineLimit int
-	// Previous is the keeper of the same task's last attempt in this process, or nil. Map files
-	// whose content it holds are not downloaded. The new keeper keeps no reference to it.
+	// Previous is the keeper of the same task's last attempt in this process, or nil. All of that
+	// attempt's code must have returned. The new keeper takes its Maps away, to roll them back, and
+	// does not download Map files whose content it holds. It keeps no reference to it.
 	Previous *Keeper
+	// Account is charged with the state's memory. It may be nil.
+	Account *Account
 }
 
 // Keeper remembers which content is in which file, for one attempt of a task or one instance of a
@@ -35,6 +43,8 @@ type Keeper struct {
 	operators []*Operator
 	// restoredFiles holds the keys of the restored files, until the first Begin.
 	restoredFiles map[string]bool
+	// inherited holds the Maps of earlier attempts, until they are opened or the first Begin.
+	inherited map[stateID]*Map
 
 	mu sync.Mutex
 	// reusable holds the files of the checkpoint last restored or completed.
@@ -44,7 +54,12 @@ type Keeper struct {
 	loaded []mapCopy
 	// pending holds what each uploaded checkpoint named, until it completes or aborts.
 	pending map[uint64]named
+	// undecided holds the checkpoints that have begun, and are not known to be complete or aborted.
+	undecided map[uint64]bool
 }
+
+// stateID names a state within a task.
+type stateID struct{ operator, state string }
 
 // contentID stands for the same bytes throughout a keeper's life.
 type contentID struct{ operator, state, id string }
@@ -69,9 +84,12 @@ func NewKeeper(cfg Config) *Keeper {
 		reusable:      map[contentID]*api.FileHandle{},
 		pending:       map[uint64]named{},
 		restoredFiles: map[string]bool{},
+		inherited:     map[stateID]*Map{},
+		undecided:     map[uint64]bool{},
 	}
 	k.cfg.Previous = nil
 	if p := cfg.Previous; p != nil {
+		k.inherit(p)
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		k.loaded = slices.Clone(p.loaded)
@@ -91,6 +109,21 @@ func (k *Keeper) Completed(id uint64) {
 		k.reusable, k.loaded, k.completed = n.files, n.copies, id
 	}
 	maps.DeleteFunc(k.pending, func(older uint64, _ named) bool { return older <= id })
+	maps.DeleteFunc(k.undecided, func(older uint64, _ bool) bool { return older <= id })
+}
+
+func (k *Keeper) begin(id uint64) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.undecided[id] = true
+}
+
+// mayRestore reports whether a failure could still lead back to a checkpoint. The one that the
+// attempt restored has the id 0.
+func (k *Keeper) mayRestore(id uint64) bool {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return id == k.completed || k.undecided[id]
 }
 
 // Aborted forgets a checkpoint, and the files that the cluster no longer knows. Their content is
@@ -103,6 +136,7 @@ func (k *Keeper) Aborted(id uint64, unknownFiles []string) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	delete(k.pending, id)
+	delete(k.undecided, id)
 	maps.DeleteFunc(k.reusable, func(_ contentID, f *api.FileHandle) bool { return unknown[f.Key] })
 }
 
@@ -150,5 +184,5 @@ func (k *Keeper) dropUnrestored() {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	k.loaded = slices.DeleteFunc(k.loaded, func(c mapCopy) bool { return !k.restoredFiles[c.key] })
-	k.restoredFiles = nil
+	k.restoredFiles, k.inherited = nil, nil
 }

@@ -13,12 +13,16 @@ type recordLog struct {
 	chunks     []chunk
 	// first is the number of chunks[0]. Chunk numbers wrap.
 	first uint32
+	// schedule orders the records by time. It is empty unless the Map is timed.
+	schedule schedule
 }
 
 // chunk holds whole records. Only the last chunk grows, and never past its capacity.
 type chunk struct {
 	offset int64
 	data   []byte
+	// queue is the chunk's part of the schedule, or nil.
+	queue *queue
 }
 
 // position locates a record: a chunk's number and an index into it.
@@ -31,6 +35,13 @@ func (l *recordLog) bytes(p position) []byte { return l.chunks[p.chunk-l.first].
 
 func (l *recordLog) offset(p position) int64 {
 	return l.chunks[p.chunk-l.first].offset + int64(p.index)
+}
+
+// holds reports whether a position is in one of the chunks. On a copy of a log, it tells the records that
+// were there when the copy was made.
+func (l *recordLog) holds(p position) bool {
+	i := p.chunk - l.first
+	return i < uint32(len(l.chunks)) && p.index < uint32(len(l.chunks[i].data))
 }
 
 // reserve returns room for up to n bytes at the head. The caller appends to it and calls commit.
@@ -47,7 +58,7 @@ func (l *recordLog) reserve(n int) []byte {
 		size = n
 	}
 	data := make([]byte, 0, size)
-	l.chunks = append(l.chunks, chunk{l.head, data})
+	l.chunks = append(l.chunks, chunk{offset: l.head, data: data})
 	return data
 }
 
@@ -62,13 +73,14 @@ func (l *recordLog) commit(n int) position {
 
 // adopt makes restored records the head of the log, without copying them or ever writing to them.
 func (l *recordLog) adopt(data []byte) position {
-	l.chunks = append(l.chunks, chunk{l.head, data[:0:len(data)]})
+	l.chunks = append(l.chunks, chunk{offset: l.head, data: data[:0:len(data)]})
 	return l.commit(len(data))
 }
 
 // oldest returns the position of the tail, and frees the chunks before it. The log is not empty.
 func (l *recordLog) oldest() position {
 	for c := l.chunks[0]; c.offset+int64(len(c.data)) <= l.tail; c = l.chunks[0] {
+		l.schedule.drop(c.queue)
 		l.chunks[0] = chunk{}
 		l.chunks = l.chunks[1:]
 		l.first++

@@ -7,6 +7,7 @@ import (
 	"unsafe"
 
 	"github.com/coordd/coordd/checkpoint"
+	"github.com/coordd/coordd/internal/model/statekind"
 )
 
 const (
@@ -25,9 +26,14 @@ const (
 type Map struct {
 	op   *Operator
 	name string
+	kind statekind.Kind
+	// timed says that each value starts with a time, by which the log's schedule orders the keys.
+	timed bool
+	// groups are those of the keys that the Map may hold.
+	groups KeyGroups
 
 	log     recordLog
-	indexes []index // by key group, from the subtask's first
+	indexes []index // by key group, from the first of groups
 	// The index has its own random hash, so that no choice of keys can make it slow.
 	seed maphash.Seed
 	// live is the size of the records that the indexes point to.
@@ -37,6 +43,11 @@ type Map struct {
 	segments []*segment
 	captured int64
 	cuts     int
+
+	// marks are the checkpoints that the Map can roll back to, oldest first.
+	marks []*mark
+	// nextAudit is the head of the log at which the Map next tells the budget its size.
+	nextAudit int64
 }
 
 // Len is the number of keys.
@@ -71,7 +82,9 @@ func (m *Map) Put(key string, value []byte) error {
 		return m.Errorf("key %.80q and its value have %d bytes; the limit is %d", key, size, maxEntry)
 	}
 	i, old := x.find(&m.log, hash, key)
-	if i >= 0 && len(old.value) == len(value) && m.log.offset(x.slots[i].at) >= m.captured {
+	// The schedule notices by itself when a time has become later, but not when it has become earlier.
+	if i >= 0 && len(old.value) == len(value) && m.log.offset(x.slots[i].at) >= m.captured &&
+		(!m.timed || timeOf(value) >= timeOf(old.value)) {
 		copy(old.value, value)
 		return nil
 	}
@@ -80,12 +93,19 @@ func (m *Map) Put(key string, value []byte) error {
 	}
 	at, size := m.append(key, value, false)
 	m.live += int64(size - old.size)
+	if m.timed {
+		m.log.enqueue(entry{timeOf(value), at})
+	}
 	if i < 0 {
 		x.insert(slot{hash, at})
-		return nil
+	} else {
+		m.noteDisplaced(x, i)
+		x.slots[i].at = at
+		m.clean(cleanPace*old.size, cleanSlack)
 	}
-	x.slots[i].at = at
-	m.clean(cleanPace*old.size, cleanSlack)
+	if m.log.head >= m.nextAudit {
+		return m.audit()
+	}
 	return nil
 }
 
@@ -96,12 +116,18 @@ func (m *Map) Delete(key string) error {
 		return m.foreign(key)
 	}
 	if i, old := x.find(&m.log, hash, key); i >= 0 {
-		x.remove(i)
-		m.live -= int64(old.size)
-		_, size := m.append(key, nil, true)
-		m.clean(cleanPace*(old.size+size), cleanSlack)
+		m.remove(x, i, old)
 	}
 	return nil
+}
+
+// remove deletes the key in a slot, whose record is old.
+func (m *Map) remove(x *index, i int, old record) {
+	m.noteDisplaced(x, i)
+	x.remove(i)
+	m.live -= int64(old.size)
+	_, size := m.append(view(old.key), nil, true)
+	m.clean(cleanPace*(old.size+size), cleanSlack)
 }
 
 // All yields each key with its value as Get returns it, in no set order. The loop may change the
@@ -126,20 +152,23 @@ func (m *Map) All() iter.Seq2[string, []byte] {
 	}
 }
 
-// locate returns the index for a key and its hash there, or nil if another subtask owns the key.
+// locate returns the index for a key and its hash there, or nil if the Map may not hold the key.
 func (m *Map) locate(key string) (*index, uint32) {
-	g := m.op.groups
-	group := checkpoint.KeyGroup(key, g.Total)
-	if group < g.Start || group >= g.End {
+	i := checkpoint.KeyGroup(key, m.groups.Total) - m.groups.Start
+	if i < 0 || i >= len(m.indexes) {
 		return nil, 0
 	}
-	return &m.indexes[group-g.Start], m.hash(key)
+	return &m.indexes[i], m.hash(key)
 }
 
 func (m *Map) hash(key string) uint32 { return uint32(maphash.String(m.seed, key)) | 1<<31 }
 
+// foreign says why locate has refused a key.
 func (m *Map) foreign(key string) error {
-	g := m.op.groups
+	if m.indexes == nil {
+		return m.Errorf("its attempt has ended; use state only from the callbacks of the attempt that opened it")
+	}
+	g := m.groups
 	return m.Errorf(
 		"key %.80q is in key group %d, and this subtask owns [%d, %d); use the key by which the operator's input is keyed",
 		key,
@@ -169,7 +198,11 @@ func (m *Map) clean(budget int, slack int64) {
 		}
 		x, hash := m.locate(view(r.key))
 		if i := x.pointingAt(hash, at); i >= 0 {
+			m.noteDisplaced(x, i)
 			x.slots[i].at = m.log.commit(len(append(m.log.reserve(r.size), data[:r.size]...)))
+			if m.timed {
+				m.log.enqueue(entry{timeOf(r.value), x.slots[i].at})
+			}
 		}
 	}
 }

@@ -31,8 +31,8 @@ type segment struct {
 
 func (s *segment) size() int64 { return s.to - s.from }
 
-// capture returns the pieces that hold the Map as it is now.
-func (m *Map) capture() []*blob {
+// capture returns the pieces that hold the Map as it is now, and marks that point for a rollback.
+func (m *Map) capture(checkpoint uint64) []*blob {
 	if m.live <= cleanSlack {
 		// A small Map tends to travel inline, where garbage costs on every checkpoint.
 		m.clean(8*cleanSlack, 0)
@@ -43,29 +43,35 @@ func (m *Map) capture() []*blob {
 	m.limit()
 
 	blobs := make([]*blob, len(m.segments))
+	pieces := make([]*api.Piece, len(m.segments))
 	for i, s := range m.segments {
+		pieces[i] = &api.Piece{Name: m.name, Keyed: true, Start: s.start, End: s.end, Meta: []byte(m.kind)}
 		blobs[i] = &blob{
 			id:     m.op.content(m.name, s.id),
-			piece:  mapPiece(m.name, s.start, s.end),
-			header: header(mapMagic),
+			piece:  pieces[i],
+			header: encodingOf(m.kind).header(),
 			parts:  s.parts,
+			ofMap:  true,
 		}
 	}
+	m.forgetMarks()
+	m.mark(checkpoint, pieces, m.segments)
+	_ = m.audit() // the Account has ended the attempt if this fails
 	return blobs
-}
-
-func mapPiece(name string, start, end uint32) *api.Piece {
-	return &api.Piece{Name: name, Keyed: true, Start: start, End: end, Meta: []byte{byte(kindMap)}}
 }
 
 // cut makes a new segment of the log up to an offset, without what has been cleaned.
 func (m *Map) cut(from, to int64) *segment {
 	from = max(from, m.log.tail)
-	m.cuts++
 	return &segment{
-		id: "s" + strconv.Itoa(m.cuts), from: from, to: to, parts: m.log.slice(from, to),
+		id: m.newSegmentID(), from: from, to: to, parts: m.log.slice(from, to),
 		start: uint32(m.op.groups.Start), end: uint32(m.op.groups.End),
 	}
+}
+
+func (m *Map) newSegmentID() string {
+	m.cuts++
+	return "s" + strconv.Itoa(m.cuts)
 }
 
 // trim drops the segments that have been cleaned. One that is partly cleaned keeps its file, unless

@@ -15,6 +15,7 @@ import (
 
 	"github.com/coordd/coordd/api"
 	"github.com/coordd/coordd/internal/model/filekey"
+	"github.com/coordd/coordd/internal/model/statekind"
 	"github.com/coordd/coordd/internal/panics"
 	"github.com/coordd/coordd/internal/storage"
 )
@@ -27,7 +28,7 @@ const transfers = 4
 type Snapshot struct {
 	keeper   *Keeper
 	id       uint64
-	kinds    map[[2]string]kind // by operator and state
+	kinds    map[[2]string]statekind.Kind // by operator and state
 	blobs    []*blob
 	sealed   bool
 	newFiles []string
@@ -41,16 +42,19 @@ type blob struct {
 	header []byte
 	parts  [][]byte
 	write  func(context.Context, io.Writer) error
+	// ofMap says that parts share the memory of a Map.
+	ofMap bool
 }
 
 // Begin starts the snapshot for a checkpoint. Several may be under way.
 func (k *Keeper) Begin(id uint64) *Snapshot {
 	k.dropUnrestored()
-	return &Snapshot{keeper: k, id: id, kinds: map[[2]string]kind{}}
+	k.begin(id)
+	return &Snapshot{keeper: k, id: id, kinds: map[[2]string]statekind.Kind{}}
 }
 
 // claim checks that the snapshot can take a state of this name and kind.
-func (s *Snapshot) claim(op *Operator, state string, k kind) error {
+func (s *Snapshot) claim(op *Operator, state string, k statekind.Kind) error {
 	if err := checkName(state); err != nil {
 		return err
 	}
@@ -58,20 +62,18 @@ func (s *Snapshot) claim(op *Operator, state string, k kind) error {
 		return op.errorf(state, "the capture of checkpoint %d is over; save state before the snapshot callback returns",
 			s.id)
 	}
-	taken := s.kinds[[2]string{op.name, state}]
-	if op.hasMap(state) {
-		taken = kindMap
-	} else if k != kindList && op.restoredAs(state) == kindList {
-		taken = kindList
+	taken := cmp.Or(op.openAs(state), s.kinds[[2]string{op.name, state}])
+	if restored := op.restoredAs(state); restored.IsKept() && restored != k {
+		taken = restored
 	}
-	if taken != 0 && (taken != k || k == kindList) {
+	if taken != "" && (taken != k || k != statekind.File) {
 		return op.errorf(state, "the snapshot already has %v of that name; give each state its own name", taken)
 	}
 	s.kinds[[2]string{op.name, state}] = k
 	return nil
 }
 
-// Seal ends the synchronous phase, and captures every Map.
+// Seal ends the synchronous phase, and captures every Map and Timer.
 func (s *Snapshot) Seal() {
 	if s.sealed {
 		return
@@ -79,7 +81,10 @@ func (s *Snapshot) Seal() {
 	s.sealed = true
 	for _, op := range s.keeper.operators {
 		for _, state := range slices.Sorted(maps.Keys(op.maps)) {
-			s.blobs = append(s.blobs, op.maps[state].capture()...)
+			s.blobs = append(s.blobs, op.maps[state].capture(s.id)...)
+		}
+		for _, state := range slices.Sorted(maps.Keys(op.timers)) {
+			s.blobs = append(s.blobs, op.timers[state].capture()...)
 		}
 		s.blobs = append(s.blobs, op.unopened()...)
 	}
@@ -112,7 +117,7 @@ func (s *Snapshot) Upload(ctx context.Context) (map[string][]*api.Piece, error) 
 			continue
 		}
 		n.files[b.id] = p.File
-		if kindOf(p) == kindMap && b.parts != nil {
+		if b.ofMap {
 			n.copies = append(n.copies, mapCopy{p.File.Key, p.Start, p.End, b.parts})
 		}
 	}
@@ -139,7 +144,8 @@ func (s *Snapshot) inline(blobs []*blob) (rest []*blob) {
 	slices.SortStableFunc(blobs, func(a, b *blob) int { return cmp.Compare(a.size(), b.size()) })
 	room := s.keeper.cfg.InlineLimit
 	for _, b := range blobs {
-		if b.write != nil || b.size() > room {
+		if b.write != nil || b.size() > room ||
+			b.size() > maxUnionInline && statekind.Of(b.piece) == statekind.UnionList {
 			rest = append(rest, b)
 			continue
 		}
