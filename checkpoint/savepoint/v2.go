@@ -11,5 +11,6 @@ func savepointV2(c *codec, sp *api.Savepoint) {
 	if spec := sp.Spec; spec != nil {
 		optional(c, &spec.CommitTimeout, durationV1)
 		optional(c, &spec.DiscoverTimeout, durationV1)
+		optional(c, &spec.WorkerTimeout, durationV1)
 	}
 }
