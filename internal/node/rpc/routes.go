@@ -77,6 +77,8 @@ func newRoutes(cfg Config) routes {
 		apiconnect.JobServiceDeleteJobProcedure:         {least: admin, handler: jobs},
 		apiconnect.JobServiceRestoreJobProcedure:        {least: admin, handler: jobs},
 		apiconnect.JobServiceRestartTaskProcedure:       {least: admin, handler: jobs},
+		apiconnect.JobServiceGetStackProcedure:          {least: admin, handler: jobs},
+		apiconnect.JobServiceListSplitsProcedure:        {least: admin, handler: jobs},
 		apiconnect.JobServiceTriggerCheckpointProcedure: {least: admin, handler: jobs},
 		apiconnect.JobServiceAuditStorageProcedure:      {least: admin, handler: jobs},
 		apiconnect.ClusterServiceInitProcedure:          {least: admin, handler: cluster},
