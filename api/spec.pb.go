@@ -39,7 +39,7 @@ type JobSpec struct {
 	// Unset means 5 minutes. Setting either needs format 2.
 	CommitTimeout   *durationpb.Duration `protobuf:"bytes,7,opt,name=commit_timeout,json=commitTimeout,proto3" json:"commit_timeout,omitempty"`
 	DiscoverTimeout *durationpb.Duration `protobuf:"bytes,8,opt,name=discover_timeout,json=discoverTimeout,proto3" json:"discover_timeout,omitempty"`
-	// How long a worker may be silent before its tasks go to the others: from 100 ms to 1 hour.
+	// How long a worker may be silent before its tasks go to the others: from 100 ms to 15 s.
 	// Unset means 5 seconds. Setting it needs format 2.
 	WorkerTimeout *durationpb.Duration `protobuf:"bytes,9,opt,name=worker_timeout,json=workerTimeout,proto3" json:"worker_timeout,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -294,9 +294,13 @@ func (x *OperatorSpec) GetCommits() bool {
 
 // Input is an edge, seen from its downstream end.
 type Input struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Operator      string                 `protobuf:"bytes,1,opt,name=operator,proto3" json:"operator,omitempty"`
-	Keyed         bool                   `protobuf:"varint,2,opt,name=keyed,proto3" json:"keyed,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Operator string                 `protobuf:"bytes,1,opt,name=operator,proto3" json:"operator,omitempty"`
+	Keyed    bool                   `protobuf:"varint,2,opt,name=keyed,proto3" json:"keyed,omitempty"`
+	// Set together with keyed: every subtask gets every record, whatever its key. Needs format 2.
+	Broadcast bool `protobuf:"varint,3,opt,name=broadcast,proto3" json:"broadcast,omitempty"`
+	// The side output of that operator which is read. Empty means its main output. Needs format 2.
+	Side          string `protobuf:"bytes,4,opt,name=side,proto3" json:"side,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -343,6 +347,20 @@ func (x *Input) GetKeyed() bool {
 		return x.Keyed
 	}
 	return false
+}
+
+func (x *Input) GetBroadcast() bool {
+	if x != nil {
+		return x.Broadcast
+	}
+	return false
+}
+
+func (x *Input) GetSide() string {
+	if x != nil {
+		return x.Side
+	}
+	return ""
 }
 
 // CoordinatorSpec names an operator coordinator that the nodes' binary holds. "source" is built in.
@@ -527,10 +545,12 @@ const file_coordd_v1_spec_proto_rawDesc = "" +
 	"key_groups\x18\x03 \x01(\rR\tkeyGroups\x12(\n" +
 	"\x06inputs\x18\x04 \x03(\v2\x10.coordd.v1.InputR\x06inputs\x12<\n" +
 	"\vcoordinator\x18\x05 \x01(\v2\x1a.coordd.v1.CoordinatorSpecR\vcoordinator\x12\x18\n" +
-	"\acommits\x18\x06 \x01(\bR\acommits\"9\n" +
+	"\acommits\x18\x06 \x01(\bR\acommits\"k\n" +
 	"\x05Input\x12\x1a\n" +
 	"\boperator\x18\x01 \x01(\tR\boperator\x12\x14\n" +
-	"\x05keyed\x18\x02 \x01(\bR\x05keyed\"=\n" +
+	"\x05keyed\x18\x02 \x01(\bR\x05keyed\x12\x1c\n" +
+	"\tbroadcast\x18\x03 \x01(\bR\tbroadcast\x12\x12\n" +
+	"\x04side\x18\x04 \x01(\tR\x04side\"=\n" +
 	"\x0fCoordinatorSpec\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x16\n" +
 	"\x06config\x18\x02 \x01(\fR\x06config\"\xea\x02\n" +

@@ -43,7 +43,7 @@ type JobSpec struct {
 	// with twice the time. The default is 5 min. Setting either needs a cluster of format 2.
 	CommitTimeout, DiscoverTimeout time.Duration
 	// WorkerTimeout is how long a worker may be silent, as when it is frozen or cut off, before its
-	// tasks go to the others: from 100 ms to 1 hour. The default is 5 s. Setting it needs format 2.
+	// tasks go to the others: from 100 ms to 15 s. The default is 5 s. Setting it needs format 2.
 	WorkerTimeout time.Duration
 
 	// MaxFailures is how many failures of user code the job survives. Nil means no limit.

@@ -49,6 +49,10 @@ type Handler[I any] struct {
 	// Process handles a record.
 	Process func(context.Context, I) error
 
+	// Flush runs just before each checkpoint's Snapshot, and may emit. An operator that holds records
+	// back in plain variables passes them on here, so that it need not store them. At the end of the
+	// input it runs both before and after the pending timers fire.
+	Flush func(context.Context) error
 	// Snapshot runs between two records, before the subtask's state is captured. Records wait for
 	// it, so leave slow work to [Snapshot.Prepare]. It cannot emit.
 	//
@@ -70,7 +74,8 @@ type Handler[I any] struct {
 	// Event handles a message from the operator's coordinator.
 	Event func(ctx context.Context, payload []byte) error
 
-	// End runs after the last record of a job whose input is finished, before the final snapshot.
+	// End runs after the last record of a job whose input is finished, and after the operator's
+	// pending timers, which all fire then. The final snapshot follows.
 	// It may emit. If that checkpoint fails, it runs again in another attempt.
 	End func(context.Context) error
 	// Close runs last, whatever ended the attempt. Its context is a new one, with a time limit.
@@ -107,10 +112,7 @@ type Commit struct {
 // Unless the stream is keyed, the operator is chained: each subtask runs in the process and on the
 // goroutine of its input, and records are passed by a function call.
 func Add[I, O any](in Stream[I], name string, op Operator[I, O]) Stream[O] {
-	j := in.job
-	if j == nil {
-		panic("worker: Add needs a stream that AddSource or Add returned")
-	}
+	j := in.jobOf("Add")
 	if op.Open == nil {
 		j.mistake(name, "it needs an Open function")
 	}
@@ -136,12 +138,15 @@ func (op Operator[I, O]) open(ctx context.Context, s *task.Subtask, readers []an
 	}
 	opened := task.Handler{
 		Process: func(ctx context.Context, record I) error {
-			if err := h.Process(ctx, record); err != nil {
-				return s.Fail(err)
+			outer := s.BeginRecord()
+			err := h.Process(ctx, record)
+			s.EndRecord(outer)
+			if err != nil {
+				return s.FailRecord(err)
 			}
 			return nil
 		},
-		Completed: h.Completed, Aborted: h.Aborted, Event: h.Event, End: h.End,
+		Completed: h.Completed, Aborted: h.Aborted, Event: h.Event, Flush: h.Flush, End: h.End,
 	}
 	s.OnClose(h.Close)
 	if h.CleanUp != nil {

@@ -17,7 +17,10 @@ type Stream[T any] struct {
 type input[T any] struct {
 	job      *Job
 	operator string
+	side     string     // empty for the operator's main output
 	keying   *keying[T] // nil on a chained edge
+	// broadcast, if set, makes this an input of [WithBroadcast], whose records are not of type T.
+	broadcast *task.Edge
 }
 
 func newStream[T any](j *Job, operator string) Stream[T] {
@@ -42,14 +45,16 @@ type Output[T any] struct {
 	next    func(context.Context, T) error
 }
 
-// Emit passes a record on. Call it only from inside the handler's Process, Event or End. It blocks
-// while the operators downstream are behind. If it returns an error, the attempt has failed.
+// Emit passes a record on. Call it only from inside the handler's Process, Event or End, a timer's
+// callback or that of [OnBroadcast]. It blocks while the operators downstream are behind.
+// If it returns an error, the attempt has failed.
 func (o *Output[T]) Emit(ctx context.Context, record T) error {
 	if !o.subtask.MayEmit() {
 		return o.subtask.RefuseEmit()
 	}
+	o.subtask.CountOut()
 	if err := o.next(ctx, record); err != nil {
-		return o.subtask.Fail(err)
+		return o.subtask.FailRecord(err)
 	}
 	return nil
 }
@@ -79,9 +84,33 @@ func (s Stream[T]) connect(spec *api.OperatorSpec, op *task.Operator) {
 		if in.job != s.job {
 			s.job.mistake(spec.Name, "it reads streams of different jobs")
 		}
-		spec.Inputs = append(spec.Inputs, &api.Input{Operator: in.operator, Keyed: in.keying != nil})
-		if in.keying != nil {
-			op.Edges = append(op.Edges, in.keying.edge(s.job, spec.Name))
+		declared := &api.Input{Operator: in.operator, Side: in.side}
+		switch {
+		case in.broadcast != nil:
+			declared.Keyed, declared.Broadcast = true, true
+			op.Edges = append(op.Edges, *in.broadcast)
+		case in.keying != nil:
+			declared.Keyed = true
+			edge := in.keying.edge(s.job, spec.Name)
+			edge.Key = in.keying.keyOf
+			op.Edges = append(op.Edges, edge)
 		}
+		spec.Inputs = append(spec.Inputs, declared)
 	}
+}
+
+func (k *keying[T]) keyOf(encoded []byte) (string, error) {
+	record, err := k.codec.Decode(encoded)
+	if err != nil {
+		return "", err
+	}
+	return k.key(record), nil
+}
+
+// jobOf returns the stream's job. It panics if the stream is the zero value, which has no job to report that.
+func (s Stream[T]) jobOf(caller string) *Job {
+	if s.job == nil {
+		panic("worker: " + caller + " needs a stream that AddSource or Add returned")
+	}
+	return s.job
 }

@@ -2,6 +2,7 @@ package worker
 
 import (
 	"context"
+	"time"
 
 	"github.com/hashicorp/go-hclog"
 
@@ -40,6 +41,10 @@ func newTask(s *task.Subtask) *Task {
 		subtask: s, state: s.State,
 	}
 }
+
+// Now is the time by which timers fire, entries expire and batches end. It is the machine's clock,
+// except in package workertest, where the test moves it. It may be called from any goroutine.
+func (t *Task) Now() time.Time { return t.subtask.Now() }
 
 // Request sends up to 1 MiB to the operator's coordinator at once. It is not stored, so a new
 // attempt must ask again. It may be called from Open, and from any goroutine.

@@ -86,7 +86,12 @@ func describe(op *api.OperatorSpec) string {
 	inputs := make([]string, len(op.Inputs))
 	for i, in := range op.Inputs {
 		inputs[i] = in.Operator
-		if in.Keyed {
+		if in.Side != "" {
+			inputs[i] += " (side output " + in.Side + ")"
+		}
+		if in.Broadcast {
+			inputs[i] += " broadcast"
+		} else if in.Keyed {
 			inputs[i] += " by key"
 		}
 	}

@@ -32,7 +32,9 @@ var differences = []struct {
 	}},
 	{"JobSpec.commit_timeout", "", func(s *api.JobSpec) { s.CommitTimeout = durationpb.New(5 * time.Minute) }},
 	{"JobSpec.discover_timeout", "discover timeout", func(s *api.JobSpec) { s.DiscoverTimeout = minute }},
-	{"JobSpec.worker_timeout", "worker timeout is 5s in the job", func(s *api.JobSpec) { s.WorkerTimeout = minute }},
+	{"JobSpec.worker_timeout", "worker timeout is 5s in the job", func(s *api.JobSpec) {
+		s.WorkerTimeout = durationpb.New(time.Second)
+	}},
 	{"CheckpointSettings.interval", "", func(s *api.JobSpec) { s.Checkpoints.Interval = minute }},
 	{"CheckpointSettings.min_pause", "", func(s *api.JobSpec) { s.Checkpoints.MinPause = minute }},
 	{"CheckpointSettings.timeout", "", func(s *api.JobSpec) { s.Checkpoints.Timeout = minute }},
@@ -49,6 +51,9 @@ var differences = []struct {
 		in := s.Operators[4].Inputs
 		in[0], in[1] = in[1], in[0]
 	}},
+	{"Input.operator", "inputs [a by key,", func(s *api.JobSpec) { s.Operators[4].Inputs[0].Operator = "a" }},
+	{"Input.broadcast", "b broadcast]", func(s *api.JobSpec) { s.Operators[4].Inputs[1].Broadcast = true }},
+	{"Input.side", "b (side output bad) by key]", func(s *api.JobSpec) { s.Operators[4].Inputs[1].Side = "bad" }},
 	{"OperatorSpec.coordinator", `coordinator "k"`, func(s *api.JobSpec) {
 		s.Operators[0].Coordinator = &api.CoordinatorSpec{Kind: "k"}
 	}},
@@ -103,7 +108,7 @@ func TestTimeoutsStayUnsetAndAreChecked(t *testing.T) {
 func TestTheWorkerTimeoutHasItsBounds(t *testing.T) {
 	for d, valid := range map[time.Duration]bool{
 		-time.Second: false, 0: true, 99 * time.Millisecond: false, 100 * time.Millisecond: true,
-		time.Hour: true, time.Hour + 1: false,
+		15 * time.Second: true, 15*time.Second + 1: false,
 	} {
 		spec := declared()
 		spec.WorkerTimeout = durationpb.New(d)

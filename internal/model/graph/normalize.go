@@ -39,7 +39,7 @@ func (r Rules) Normalize(declared *api.JobSpec) (*api.JobSpec, error) {
 	}
 	spec := proto.CloneOf(declared)
 	err := cmp.Or(r.normalizeOperators(spec), r.normalizeSettings(spec), r.normalizeProperties(spec))
-	if err == nil && r.timeouts {
+	if err == nil && r.formatTwo {
 		err = normalizeTimeouts(spec)
 	}
 	if err != nil {
@@ -88,6 +88,11 @@ func (r Rules) normalizeOperator(op *api.OperatorSpec, earlier map[string]*api.O
 	if err := checkInputs(op, earlier); err != nil {
 		return err
 	}
+	if r.formatTwo {
+		if err := checkSidesAndBroadcasts(op); err != nil {
+			return err
+		}
+	}
 	if chained(op) {
 		up := earlier[op.Inputs[0].Operator]
 		op.Parallelism = cmp.Or(op.Parallelism, up.Parallelism)
@@ -131,6 +136,20 @@ func checkInputs(op *api.OperatorSpec, earlier map[string]*api.OperatorSpec) err
 			return fmt.Errorf("it has several inputs, so each must be keyed, and %q is not", in.Operator)
 		}
 		seen[in.Operator] = true
+	}
+	return nil
+}
+
+func checkSidesAndBroadcasts(op *api.OperatorSpec) error {
+	for _, in := range op.Inputs {
+		if in.Broadcast && !in.Keyed {
+			return fmt.Errorf("its input %q is marked as broadcast, and not as keyed", in.Operator)
+		}
+		if in.Side != "" {
+			if err := CheckName("side output", in.Side); err != nil {
+				return err
+			}
+		}
 	}
 	return nil
 }

@@ -26,8 +26,8 @@ const (
 type Rules struct {
 	defaults
 	limits
-	// timeouts says whether the commit, discover and worker timeouts are checked.
-	timeouts bool
+	// formatTwo says whether the fields that format 2 brought are checked.
+	formatTwo bool
 }
 
 type defaults struct {
@@ -52,7 +52,7 @@ var current = Rules{
 		maxConfigSize: api.MaxPayloadSize, maxPropertyName: api.MaxMetaSize,
 		maxKeyGroups: MaxKeyGroups, maxConcurrent: maxConcurrent, maxRetained: maxRetained, maxDuration: maxDuration,
 	},
-	timeouts: true,
+	formatTwo: true,
 }
 
 // V1 returns the rules for a command of format 1. Such a command may hold a spec as its worker declared it, and a

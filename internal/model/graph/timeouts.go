@@ -15,7 +15,8 @@ const (
 	defaultCallTimeout   = 5 * time.Minute
 	defaultWorkerTimeout = 5 * time.Second
 
-	minWorkerTimeout, maxWorkerTimeout = 100 * time.Millisecond, time.Hour
+	// The transport ends a connection that has been silent for 15 s, so a longer timeout could not be kept.
+	minWorkerTimeout, maxWorkerTimeout = 100 * time.Millisecond, 15 * time.Second
 )
 
 // Doubled returns the deadline of a try that follows some which ran out of time. It doubles with each, up to 64 times
@@ -57,7 +58,7 @@ func normalizeTimeouts(spec *api.JobSpec) error {
 	case d == 0:
 		spec.WorkerTimeout = nil
 	case d < minWorkerTimeout || d > maxWorkerTimeout:
-		return fmt.Errorf("the worker timeout is %v; it must be from %v to an hour", d, minWorkerTimeout)
+		return fmt.Errorf("the worker timeout is %v; it must be from %v to %v", d, minWorkerTimeout, maxWorkerTimeout)
 	}
 	return nil
 }

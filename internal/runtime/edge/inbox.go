@@ -36,6 +36,8 @@ type Inbox struct {
 	pace          pace
 	spare         [][]byte
 
+	admission Admission // changed only by the task's goroutine
+
 	// The batch that the task is handling, with its channel and since when.
 	current      []byte
 	currentFrom  *inChannel
@@ -71,8 +73,8 @@ func newInbox(r *Region, cfg checkpoint.AlignerConfig, maxWindow int) *Inbox {
 // Next waits for the task's next item. A value on wake comes first, so that a busy task still sees
 // its own messages. Next fails once ctx or the region has ended.
 func (in *Inbox) Next(ctx context.Context, wake <-chan struct{}) (Item, error) {
-	in.finishBatch()
 	for {
+		admits := in.prepareToTake()
 		if ctx.Err() != nil {
 			return Item{}, context.Cause(ctx)
 		}
@@ -84,7 +86,7 @@ func (in *Inbox) Next(ctx context.Context, wake <-chan struct{}) (Item, error) {
 			return Item{Kind: Woken}, nil
 		default:
 		}
-		if it, ok := in.take(); ok {
+		if it, ok := in.take(admits); ok {
 			return it, nil
 		}
 		select {
@@ -95,6 +97,49 @@ func (in *Inbox) Next(ctx context.Context, wake <-chan struct{}) (Item, error) {
 		case <-in.region.ctx.Done():
 		}
 	}
+}
+
+// Poll returns the next item, or one of kind Woken if none is ready. It belongs to the task's goroutine.
+func (in *Inbox) Poll() Item {
+	it, _ := in.take(in.prepareToTake())
+	return it
+}
+
+// Admit limits the records that Next and Poll yield. It belongs to the task's goroutine.
+func (in *Inbox) Admit(a Admission) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	in.admission = a
+}
+
+// Drained reports whether no record waits that the task would take. It belongs to the task's goroutine.
+func (in *Inbox) Drained() bool {
+	if !in.admits() {
+		return true
+	}
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	return !slices.ContainsFunc(in.channels, func(c inChannel) bool { return c.queued > 0 })
+}
+
+// prepareToTake reports whether the task takes records now. Its last batch counts as handled only then, so that the
+// wait of a task that is full narrows the windows as slow work does.
+func (in *Inbox) prepareToTake() (admits bool) {
+	if admits = in.admits(); admits {
+		in.finishBatch()
+	}
+	return admits
+}
+
+func (in *Inbox) admits() bool {
+	if in.admission != AdmitForBarriers {
+		return in.admission == AdmitAll
+	}
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	return len(in.started) > 0 || slices.ContainsFunc(in.channels, func(c inChannel) bool {
+		return slices.ContainsFunc(c.queue, func(e entry) bool { return e.batch == nil })
+	})
 }
 
 // Trigger says that the task has reached the leader's trigger among its events.
@@ -119,13 +164,16 @@ func (in *Inbox) Abort(id, lowestPending uint64) {
 }
 
 // take returns a decision, or else a batch from the next channel that is not held.
-func (in *Inbox) take() (Item, bool) {
+func (in *Inbox) take(admits bool) (Item, bool) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	if len(in.decided) > 0 {
 		it := in.decided[0]
 		in.decided = slices.Delete(in.decided, 0, 1)
 		return it, true
+	}
+	if !admits {
+		return Item{}, false
 	}
 	for range in.channels {
 		if in.next++; in.next == len(in.channels) {
@@ -197,7 +245,7 @@ func (in *Inbox) putBarrier(channel int, b checkpoint.Barrier) {
 	c.queue = slices.DeleteFunc(c.queue,
 		func(e entry) bool { return e.batch == nil && e.barrier.ID < in.lowestPending })
 	c.queue = append(c.queue, entry{barrier: b})
-	if in.readBarriers(channel) {
+	if in.readBarriers(channel) || in.admission == AdmitForBarriers {
 		in.release()
 	}
 }

@@ -160,8 +160,8 @@ func TestATaskWithACoordinatorWaitsForTheTrigger(t *testing.T) {
 	w, g := l.ends(t)
 	w[0].Barrier(barrier(1))
 	must(t, w[0].Write(t.Context(), "k", []byte("later")))
-	w[0].flush()
-	if it, ok := g[0].take(); ok {
+	w[0].Flush()
+	if it, ok := g[0].take(true); ok {
 		t.Fatalf("got %+v before the trigger", it)
 	}
 	g[0].Trigger(1)

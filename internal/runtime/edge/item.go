@@ -23,6 +23,17 @@ const (
 	Decline
 )
 
+// Admission says which records a task takes from its inbox. A higher one admits fewer.
+type Admission int32
+
+// The admissions.
+const (
+	AdmitAll Admission = iota
+	// AdmitForBarriers admits records only while a checkpoint waits for them to be read.
+	AdmitForBarriers
+	AdmitNone
+)
+
 // Item is what an inbox yields.
 type Item struct {
 	Kind Kind

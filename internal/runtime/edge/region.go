@@ -37,12 +37,13 @@ type taskID struct {
 	index int
 }
 
-// edge is one keyed input of an operator. Its slices are by subtask, and are nil for what is on
+// edge is one keyed or broadcast input of an operator. Its slices are by subtask, and are nil for what is on
 // another worker.
 type edge struct {
-	from, to string
-	writers  []*Writer
-	inboxes  []*Inbox
+	from, to  string
+	broadcast bool
+	writers   []*Writer
+	inboxes   []*Inbox
 	// senders and receivers are the addresses of the workers at the ends.
 	senders, receivers []string
 	// firstChannel is the number, at each inbox, of the channel from upstream subtask 0.
@@ -101,7 +102,7 @@ func (r *Region) connect(p *plan, chain *graph.Chain) {
 	firstChannel := 0
 	for input, in := range head.Inputs {
 		e := &edge{
-			from: in.Operator, to: head.Name, inboxes: inboxes, firstChannel: firstChannel,
+			from: in.Operator, to: head.Name, broadcast: in.Broadcast, inboxes: inboxes, firstChannel: firstChannel,
 			senders: p.addresses(p.graph.ChainOf(in.Operator)), receivers: receivers,
 		}
 		e.writers = make([]*Writer, len(e.senders))

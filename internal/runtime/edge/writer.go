@@ -37,6 +37,9 @@ type Writer struct {
 	timer    *time.Timer
 	armed    bool
 	finished bool
+	// waited is the length of the waits for credit that are over. waitingSince is zero unless one is under way.
+	waited       time.Duration
+	waitingSince time.Time
 }
 
 type outChannel struct {
@@ -69,23 +72,30 @@ func newWriter(r *Region, e *edge, from route, owners []uint16) *Writer {
 	return w
 }
 
-// Write sends a copy of a record to the subtask that owns its key. It waits while that subtask is
-// behind, until ctx or the region ends.
+// Write sends a copy of a record to the subtask that owns its key, or to every subtask on a broadcast edge. It waits
+// while such a subtask is behind, until ctx or the region ends.
 func (w *Writer) Write(ctx context.Context, key string, record []byte) error {
 	if len(record) > MaxRecord {
 		return fmt.Errorf(
 			"a record for %q has %d bytes, and an edge carries at most %d; send a reference to the data instead",
 			w.edge.to, len(record), MaxRecord)
 	}
-	to := w.owners[checkpoint.KeyGroup(key, len(w.owners))]
+	if !w.edge.broadcast {
+		return w.write(ctx, w.owners[checkpoint.KeyGroup(key, len(w.owners))], record)
+	}
+	for to := range w.channels {
+		if err := w.write(ctx, uint16(to), record); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (w *Writer) write(ctx context.Context, to uint16, record []byte) error {
 	c := &w.channels[to]
-	for c.inFlight.Load() >= c.window.Load() {
-		select {
-		case <-w.credited:
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		case <-w.region.ctx.Done():
-			return context.Cause(w.region.ctx)
+	if c.full() {
+		if err := w.awaitCredit(ctx, c); err != nil {
+			return err
 		}
 	}
 
@@ -98,6 +108,40 @@ func (w *Writer) Write(ctx context.Context, key string, record []byte) error {
 	}
 	w.mu.Unlock()
 	return nil
+}
+
+func (c *outChannel) full() bool { return c.inFlight.Load() >= c.window.Load() }
+
+func (w *Writer) awaitCredit(ctx context.Context, c *outChannel) error {
+	w.mu.Lock()
+	w.waitingSince = time.Now()
+	w.mu.Unlock()
+	defer func() {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.waited, w.waitingSince = w.waited+time.Since(w.waitingSince), time.Time{}
+	}()
+	for c.full() {
+		select {
+		case <-w.credited:
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case <-w.region.ctx.Done():
+			return context.Cause(w.region.ctx)
+		}
+	}
+	return nil
+}
+
+// Waits returns the operator at the edge's end if a Write waits for it now, and the length of all such waits. It is
+// safe on any goroutine.
+func (w *Writer) Waits() (operator string, total time.Duration) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.waitingSince.IsZero() {
+		return "", w.waited
+	}
+	return w.edge.to, w.waited + time.Since(w.waitingSince)
 }
 
 // Barrier sends a barrier behind all records written so far, on every channel. It never waits, so
@@ -131,13 +175,14 @@ func (e *edge) barrier(from uint16, b checkpoint.Barrier) {
 func (w *Writer) arm() {
 	w.armed = true
 	if w.timer == nil {
-		w.timer = time.AfterFunc(flushDelay, w.flush)
+		w.timer = time.AfterFunc(flushDelay, w.Flush)
 	} else {
 		w.timer.Reset(flushDelay)
 	}
 }
 
-func (w *Writer) flush() {
+// Flush sends the batches that are not yet full. It is safe on any goroutine.
+func (w *Writer) Flush() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.armed = false

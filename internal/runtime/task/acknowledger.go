@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -32,6 +33,10 @@ type acknowledger struct {
 	// prepared is closed when the latest snapshot's work has succeeded, and finished when that snapshot has been
 	// acknowledged or given up. A failure closes neither: it ends the attempt. Both are nil before the first snapshot.
 	prepared, finished <-chan struct{}
+
+	// preparing is the subtask whose work runs now, and preparations counts the work begun. They are for Activity.
+	preparing    atomic.Pointer[Subtask]
+	preparations atomic.Uint64
 }
 
 // start takes over a snapshot that has been captured. Calls are made in order of id.
@@ -93,7 +98,10 @@ func (a *acknowledger) await(steps ...<-chan struct{}) error {
 // prepare runs one piece of work and keeps its committable. It uses the attempt's context and not the snapshot's: the
 // work holds output that the operator has let go of, so an abort must not interrupt it.
 func (a *acknowledger) prepare(id uint64, p preparation) error {
+	a.preparations.Add(1)
+	a.preparing.Store(p.subtask)
 	committable, err := p.run(a.life.ctx)
+	a.preparing.Store(nil)
 	switch {
 	case err != nil || len(committable) == 0:
 		return err

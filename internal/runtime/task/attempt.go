@@ -2,12 +2,15 @@ package task
 
 import (
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/coordd/coordd/api"
 	"github.com/coordd/coordd/internal/model/graph"
+	"github.com/coordd/coordd/internal/panics"
+	"github.com/coordd/coordd/internal/runtime/clock"
 	"github.com/coordd/coordd/internal/runtime/edge"
 	"github.com/coordd/coordd/internal/runtime/notice"
 	"github.com/coordd/coordd/internal/storage"
@@ -32,6 +35,7 @@ type Env struct {
 	Notices   *notice.Board
 	// Send queues a message for the leader. It may block until the stream ends.
 	Send func(*api.WorkerMessage)
+	Rig  *Rig // nil outside package workertest
 }
 
 // Attempt is one run of a task. Trigger, Event, Completed and Aborted are for the one goroutine that reads the
@@ -50,6 +54,9 @@ type Attempt struct {
 	edges        edges
 	checkpoints  *checkpoints
 	acknowledger acknowledger
+
+	wired    atomic.Bool // set once the chain has its subtasks
+	observer observer
 }
 
 // Start runs a task of a deploy. The region is nil if the deploy has no peers. Previous is the task's last attempt on
@@ -61,30 +68,48 @@ func Start(
 	region *edge.Region,
 	previous *Attempt,
 ) *Attempt {
+	name := fmt.Sprintf("%s/%d", d.Task.GetHead(), d.Task.GetIndex())
 	a := &Attempt{
 		env:         env,
-		log:         env.Log.With("task", fmt.Sprintf("%s/%d", d.Task.GetHead(), d.Task.GetIndex())),
+		log:         env.Log.With("task", name),
 		done:        make(chan struct{}),
 		restored:    deploy.Checkpoint,
 		mailbox:     wait.NewQueue[func() error](),
 		checkpoints: newCheckpoints(deploy.Checkpoint),
 	}
-	a.life = newLifetime(a.reportFailure)
+	a.life = newLifetime(labelled(name, formatAttemptID(env.Cluster, env.Job, d.Attempt)), a.reportFailure)
 	a.link = &link{ctx: a.life.ctx, id: d.Attempt, queue: env.Send}
-	a.chain = &chain{life: a.life}
+	a.chain = &chain{life: a.life, post: a.post}
+	a.chain.timers = timers{clock: clock.System{}, ring: func() {
+		a.post(0, func() error { a.chain.timers.due = true; return nil })
+	}}
+	if env.Rig != nil {
+		a.chain.timers.clock = env.Rig.Clock
+		defer env.Rig.Started(d.Task.GetHead(), int(d.Task.GetIndex()), a)
+	}
 	a.acknowledger = acknowledger{life: a.life, link: a.link, checkpoints: a.checkpoints, log: a.log}
 	if region != nil {
 		a.edges = edges{region: region, inbox: region.Inbox(d.Task.GetHead(), int(d.Task.GetIndex()))}
+		a.chain.gate.inbox = a.edges.inbox
 		a.life.spawn(func() error { return a.edges.watch(a.life.ctx, a.checkpoints.tookLast) })
 	}
 	a.CommittedBelow(deploy.CommittedBelow)
 	a.life.spawn(func() error {
 		keeper := a.awaitPrevious(previous)
 		previous = nil // or its state would stay in memory beside this attempt's
-		if err := a.open(deploy, d, keeper); err != nil {
-			return fatalIfDamaged(err)
+		err := panics.Catch(func() error {
+			if err := a.open(deploy, d, keeper); err != nil {
+				return fatalIfDamaged(err)
+			}
+			for _, receive := range a.edges.receivers {
+				a.edges.inputs = append(a.edges.inputs, input{receive: receive})
+			}
+			return a.loop()
+		})
+		if a.chain.source == nil || !a.link.isRunning() { // or a reader may be inside the chain
+			a.chain.blame(err)
 		}
-		return a.loop()
+		return err
 	})
 	go func() {
 		defer close(a.done)
@@ -132,7 +157,7 @@ func (a *Attempt) reportFailure(err error) {
 	a.link.failed(err)
 }
 
-// loop handles the mailbox and the keyed inputs until the attempt ends.
+// loop handles the mailbox, the timers and the keyed inputs until the attempt ends.
 func (a *Attempt) loop() error {
 	if source := a.chain.source; source != nil {
 		if err := a.chain.locked(func() error { source.schedule(); return nil }); err != nil {
@@ -143,8 +168,10 @@ func (a *Attempt) loop() error {
 		var err error
 		if step, ok := a.mailbox.Pop(); ok {
 			err = a.chain.locked(step)
-		} else if a.edges.inbox != nil && !a.checkpoints.tookLast() {
-			err = a.receive()
+		} else if a.chain.timers.due {
+			err = a.fireAndReceive()
+		} else if a.receives() {
+			err = a.receive(a.edges.inbox.Next(ctx, a.mailbox.Ready()))
 		} else {
 			select {
 			case <-a.mailbox.Ready():
@@ -158,24 +185,36 @@ func (a *Attempt) loop() error {
 	return nil
 }
 
+func (a *Attempt) receives() bool { return a.edges.inbox != nil && !a.checkpoints.tookLast() }
+
+// fireAndReceive gives the timers a turn and then the keyed inputs, so that a million timers which are due together
+// stop neither records nor barriers.
+func (a *Attempt) fireAndReceive() error {
+	if err := a.chain.locked(a.chain.fireDue); err != nil || !a.receives() {
+		return err
+	}
+	return a.receive(a.edges.inbox.Poll(), nil)
+}
+
 // receive handles one item from the keyed inputs. It needs no lock, since such a chain has no readers of splits.
-func (a *Attempt) receive() error {
+func (a *Attempt) receive(item edge.Item, err error) error {
 	ctx := a.life.ctx
-	item, err := a.edges.inbox.Next(ctx, a.mailbox.Ready())
 	if err != nil {
 		return classifyEdge(err)
 	}
 	switch item.Kind {
 	case edge.Records:
-		process := a.edges.receivers[item.Input]
-		for record := range item.Records() {
-			if err := process(ctx, record); err != nil {
+		in := &a.edges.inputs[item.Input]
+		a.chain.origin = in
+		for in.record = range item.Records() {
+			if err := in.receive(ctx, in.record); err != nil {
 				return a.chain.head().wrap(err)
 			}
 			if err := ctx.Err(); err != nil {
 				return err
 			}
 		}
+		a.chain.origin, in.record = nil, nil
 	case edge.Snapshot:
 		return a.snapshot(item.Barrier, item.StartedAt, item.Alignment)
 	case edge.Decline:

@@ -45,7 +45,7 @@ func (a *Attempt) CommittedBelow(id uint64) {
 
 // cleanUp runs the CleanUp callbacks that have not yet succeeded. Their errors lose nothing, so they fail nothing.
 func (c *chain) cleanUp() error {
-	return c.each(func(s *Subtask) error {
+	return c.each(inCleanUp, func(s *Subtask) error {
 		if s.handler.CleanUp == nil {
 			return nil
 		}

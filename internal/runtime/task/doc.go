@@ -8,13 +8,17 @@
 //	lifetime      the goroutines, and the first failure
 //	link          messages to the leader
 //	chain         the operators, and the lock under which their callbacks run
-//	edges         the keyed inputs and outputs
+//	timers        fires the operators' timers, in turn with records and checkpoints
+//	gate          holds the input back while an operator is full, without holding the chain's lock
+//	edges         the keyed and broadcast inputs and outputs; wire.go connects them to the operators
 //	checkpoints   which checkpoints are over, and what is still owed to the leader
 //	acknowledger  a snapshot's slow half: Prepare's work, the upload and the acknowledgement
 //	source        the readers of splits, in a chain that starts with a source: see also reading.go and group.go
 //
 // To follow a checkpoint, read messages.go (Trigger), snapshot.go, acknowledger.go and messages.go again (Completed
 // and Aborted). Package acks explains why an abort loses no committable.
+//
+// activity.go says what an attempt is doing, and origin.go names the record behind an error.
 //
 // The package knows no record type. A function that takes records travels as an any that holds a
 // func(context.Context, T) error; package worker makes and unwraps them.

@@ -3,8 +3,10 @@ package task
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/coordd/coordd/checkpoint"
+	"github.com/coordd/coordd/internal/panics"
 	"github.com/coordd/coordd/internal/runtime/edge"
 )
 
@@ -18,7 +20,34 @@ type edges struct {
 
 	// Set while the chain is opened, and never again.
 	receivers []func(context.Context, []byte) error // by the head's input
+	inputs    []input                               // in the order of the head's spec
 	writers   []*edge.Writer
+}
+
+// input is one of the head's inputs.
+type input struct {
+	receive func(context.Context, []byte) error
+	key     func([]byte) (string, error) // nil on a broadcast edge
+	record  []byte                       // the one at hand
+}
+
+// origin decodes the record at hand a second time, for its key.
+func (in *input) origin() (o Origin) {
+	if in.key != nil {
+		o.Keyed = panics.Catch(func() (err error) { o.Key, err = in.key(in.record); return err }) == nil
+	}
+	return o
+}
+
+// waits returns the operator for whose edge the task waits now, if any, and how long it has waited for all edges.
+func (e *edges) waits() (operator string, total time.Duration) {
+	for _, w := range e.writers {
+		waitingFor, waited := w.Waits()
+		if total += waited; waitingFor != "" {
+			operator = waitingFor
+		}
+	}
+	return operator, total
 }
 
 // openOutput returns the function that writes to the edge between two operators.

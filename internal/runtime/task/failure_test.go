@@ -120,7 +120,7 @@ func TestARecordEmittedFromSnapshotFailsTheJob(t *testing.T) {
 		},
 	)
 	s.send(trigger(1, regular, 1))
-	assertFailure(t, s.failure(1), api.WorkerMessage_Failed_KIND_FATAL, "emit from Process, Event or End")
+	assertFailure(t, s.failure(1), api.WorkerMessage_Failed_KIND_FATAL, "emit from Process, Event, End or a timer")
 	s.assertNoAck()
 }
 

@@ -2,6 +2,7 @@ package task
 
 import (
 	"context"
+	"runtime/pprof"
 	"sync"
 
 	"github.com/coordd/coordd/internal/panics"
@@ -20,15 +21,16 @@ type lifetime struct {
 	goroutines sync.WaitGroup
 }
 
-func newLifetime(report func(error)) *lifetime {
+func newLifetime(labels context.Context, report func(error)) *lifetime {
 	l := &lifetime{report: report}
-	l.ctx, l.cancel = context.WithCancel(context.Background())
+	l.ctx, l.cancel = context.WithCancel(labels)
 	return l
 }
 
 // spawn runs code on a goroutine of the attempt. An error, a panic or a Goexit fails the attempt.
 func (l *lifetime) spawn(run func() error) {
 	l.goroutines.Go(func() {
+		pprof.SetGoroutineLabels(l.ctx)
 		err := ErrGoexit
 		defer func() {
 			if err != nil {

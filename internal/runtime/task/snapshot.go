@@ -54,10 +54,12 @@ func (a *Attempt) snapshot(b checkpoint.Barrier, arrived time.Time, alignment ti
 		return nil
 	}
 	began, chain := time.Now(), a.chain
+	emitTheRest := chain.flush
 	if b.Kind == api.CheckpointKind_CHECKPOINT_KIND_FINAL {
-		if err := chain.end(); err != nil {
-			return err
-		}
+		emitTheRest = chain.end
+	}
+	if err := emitTheRest(); err != nil {
+		return err
 	}
 	last := b.Kind != api.CheckpointKind_CHECKPOINT_KIND_REGULAR
 	if last {
@@ -74,7 +76,7 @@ func (a *Attempt) snapshot(b checkpoint.Barrier, arrived time.Time, alignment ti
 		if ctx.Err() != nil {
 			break
 		}
-		if err := s.capture(snap, last); err != nil {
+		if err := s.call(inSnapshot, func() error { return s.capture(snap, last) }); err != nil {
 			return s.wrap(fmt.Errorf("snapshot for checkpoint %d: %w", b.ID, err))
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/coordd/coordd/api"
+	"github.com/coordd/coordd/internal/runtime/edge"
 	"github.com/coordd/coordd/internal/runtime/notice"
 	"github.com/coordd/coordd/internal/storage/state"
 )
@@ -33,6 +34,15 @@ type Subtask struct {
 	closers  []func(context.Context) error
 	counters counters
 	residue  atomic.Pointer[[]string]
+
+	code        *Operator
+	readers     map[string][]any // by side output
+	onBroadcast []any
+
+	// Guarded by the chain's lock.
+	meter      meter
+	admission  edge.Admission
+	inputEnded bool
 
 	// The parts of its attempt.
 	life        *lifetime
@@ -63,7 +73,7 @@ func (s *Subtask) MayEmit() bool { return s.chain.mayEmit }
 // RefuseEmit fails the attempt for a record that was emitted when it may not be.
 func (s *Subtask) RefuseEmit() error {
 	return s.Fail(Fatal(errors.New("it emitted a record from Open, Snapshot or Close, or after its last snapshot; " +
-		"emit from Process, Event or End")))
+		"emit from Process, Event, End or a timer")))
 }
 
 // OnClose has closer, which may be nil, called at the attempt's end, before those given earlier. Call it from Open.

@@ -1,0 +1,100 @@
+package task
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+
+	"github.com/coordd/coordd/internal/runtime/edge"
+	"github.com/coordd/coordd/internal/wait"
+)
+
+// gate holds a chain's input back while an operator has no room for more records. If the operator waited in its
+// Process instead, it would hold the chain's lock, and no checkpoint could be taken.
+type gate struct {
+	// narrowest is the least that any operator admits, as an edge.Admission.
+	narrowest atomic.Int32
+	opened    wait.Signal
+	inbox     *edge.Inbox // nil in a source's chain
+
+	mu   sync.Mutex
+	full []*Subtask // in the order of the chain
+}
+
+// Admit says which further records the operator wants. It must still take any that come: the rest of an Emit or of an
+// edge's batch, and what timers emit.
+func (s *Subtask) Admit(admission edge.Admission) {
+	if admission == s.admission {
+		return
+	}
+	s.admission = admission
+	g := &s.chain.gate
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	narrowest := edge.AdmitAll
+	g.full = g.full[:0]
+	for _, s := range s.chain.subtasks {
+		if s.admission != edge.AdmitAll {
+			g.full, narrowest = append(g.full, s), max(narrowest, s.admission)
+		}
+	}
+	if g.inbox != nil {
+		g.inbox.Admit(narrowest)
+	}
+	if g.narrowest.Store(int32(narrowest)); narrowest == edge.AdmitAll {
+		g.opened.Fire()
+	}
+}
+
+func (g *gate) admission() edge.Admission { return edge.Admission(g.narrowest.Load()) }
+
+// await waits until the chain has room. The caller does not hold the chain's lock.
+func (g *gate) await(ctx, source context.Context) error {
+	if g.admission() == edge.AdmitAll {
+		return nil
+	}
+	for {
+		opened := g.opened.Next()
+		if g.admission() == edge.AdmitAll {
+			return nil
+		}
+		select {
+		case <-opened:
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-source.Done():
+			return source.Err()
+		}
+	}
+}
+
+// fullest returns the last operator of the chain that has no room, or nil.
+func (g *gate) fullest() *Subtask {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if len(g.full) == 0 {
+		return nil
+	}
+	return g.full[len(g.full)-1]
+}
+
+// Go runs work beside the records, on a goroutine of the attempt. Unless that fails the attempt, result then runs as
+// a callback of the operator, and may emit. It does not run after the last snapshot, which holds the work as undone.
+func (s *Subtask) Go(work func(context.Context) error, result func(context.Context) error) {
+	ctx := s.life.ctx
+	s.life.spawn(func() error {
+		if err := work(ctx); err != nil {
+			return s.wrap(err)
+		}
+		s.chain.post(0, func() error {
+			if !s.chain.mayEmit {
+				return nil
+			}
+			if err := s.call(inResult, func() error { return result(ctx) }); err != nil {
+				return s.wrap(err)
+			}
+			return nil
+		})
+		return nil
+	})
+}
