@@ -20,8 +20,10 @@ func TestASpecMayReachEachLimitAndNotPassIt(t *testing.T) {
 			}
 		}},
 		{"subtasks", MaxSubtasks, func(spec *api.JobSpec, n uint32) {
-			spec.Operators = append(spec.Operators,
-				&api.OperatorSpec{Name: "b", Parallelism: MaxKeyGroups}, &api.OperatorSpec{Name: "c", Parallelism: n - MaxKeyGroups - 1})
+			for left := n - 1; left > 0; left -= min(left, MaxKeyGroups) {
+				op := &api.OperatorSpec{Name: fmt.Sprint("op", left), Parallelism: min(left, MaxKeyGroups)}
+				spec.Operators = append(spec.Operators, op)
+			}
 		}},
 		{"key groups", MaxKeyGroups, func(spec *api.JobSpec, n uint32) { spec.Operators[0].KeyGroups = n }},
 		{"config", api.MaxPayloadSize, func(spec *api.JobSpec, n uint32) {

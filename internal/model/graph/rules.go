@@ -10,7 +10,7 @@ import (
 // Limits on a spec. docs/operations.md lists them for operators.
 const (
 	MaxOperators  = 256
-	MaxSubtasks   = 65536
+	MaxSubtasks   = 131072
 	MaxKeyGroups  = 32768
 	maxSpecSize   = 2 << 20
 	maxConcurrent = 16
