@@ -19,6 +19,8 @@ var since = map[protoreflect.FullName]uint32{
 	"coordd.v1.Command.part":             V2,
 	"coordd.v1.SnapshotHeader.parts":     V2,
 
+	"coordd.v1.Command.Complete.base":    V2,
+	"coordd.v1.Command.Complete.reused":  V2,
 	"coordd.v1.Command.election":         V2,
 	"coordd.v1.SnapshotHeader.elections": V2,
 }

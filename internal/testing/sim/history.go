@@ -107,6 +107,9 @@ func (w *world) checkApplied(cmd *api.Command, before *api.JobRecord, result fsm
 	}
 	switch latest, was := record.Latest(after).GetId(), record.Latest(before).GetId(); {
 	case cmd.GetComplete() != nil:
+		if len(cmd.GetComplete().Reused) > 0 {
+			w.reach(pathPiecesLeftOut)
+		}
 		w.checkCompletion(cmd.GetComplete(), before, after)
 	case latest != was && latest == cmd.GetAccept().GetCheckpoint():
 		w.reach(pathResumedOlder)

@@ -134,7 +134,7 @@ func (l *leader) open(r *api.JobRecord) {
 	w.serial++
 	l.shell = &shell{
 		world: w, leader: l, id: r.Id, record: r, hosts: map[string]*hosted{},
-		job: job.New(r, job.Config{ClusterID: clusterID, Nonce: w.serial}, w.time()),
+		job: job.New(r, job.Config{ClusterID: clusterID, Nonce: w.serial, Format: highestFormat}, w.time()),
 	}
 	l.shell.step(job.Tick{})
 }

@@ -29,6 +29,9 @@ type replica struct {
 	applied int
 }
 
+// highestFormat is the format that the simulated cluster writes.
+func highestFormat() uint32 { return format.Highest }
+
 func newLog() log {
 	var l log
 	for i := range l.replicas {
@@ -57,7 +60,7 @@ func (w *world) append(command []byte) fsm.Result {
 
 // commit makes a command part of the log.
 func (w *world) commit(cmd *api.Command) fsm.Result {
-	entries, err := fsm.Encode(cmd, format.Highest)
+	entries, err := fsm.Encode(cmd, highestFormat())
 	must(err)
 	if len(entries) != 1 {
 		w.violate("a command of a tiny job takes %d log entries", len(entries))

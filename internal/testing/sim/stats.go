@@ -41,6 +41,7 @@ const (
 	pathDeposedDeletes       path = "a deposed leader deletes files"
 	pathUnknownFiles         path = "a checkpoint is rejected for the files that it reuses"
 	pathFileReused           path = "a file is reused"
+	pathPiecesLeftOut        path = "a completion refers to pieces of the checkpoint before"
 	pathSwept                path = "the sweep finds an orphan"
 	pathRegionalRestart      path = "a region restarts while another runs on"
 	pathSplitReturned        path = "a split is assigned again in the same epoch"
@@ -104,6 +105,7 @@ var (
 		pathDeposedDeletes,
 		pathUnknownFiles,
 		pathFileReused,
+		pathPiecesLeftOut,
 		pathSwept,
 		pathRegionalRestart,
 		pathSplitReturned,
