@@ -21,6 +21,7 @@ var since = map[protoreflect.FullName]uint32{
 
 	"coordd.v1.Command.Complete.base":    V2,
 	"coordd.v1.Command.Complete.reused":  V2,
+	"coordd.v1.JobSpec.worker_timeout":   V2,
 	"coordd.v1.Command.election":         V2,
 	"coordd.v1.SnapshotHeader.elections": V2,
 }
