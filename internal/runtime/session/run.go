@@ -36,6 +36,7 @@ type Config struct {
 	// Hello holds the worker's name, the declared spec and the savepoint.
 	Hello     *api.WorkerMessage_Hello
 	Operators map[string]*task.Operator
+	Rig       *task.Rig // nil outside package workertest
 
 	Addrs                     []string
 	TLSDir                    string

@@ -187,6 +187,7 @@ func (s *stream) welcome(welcome *api.LeaderMessage_Welcome) error {
 		Deadlines: s.deadlines,
 		Store:     s.store,
 		Log:       s.Log,
+		Rig:       s.Rig,
 		Notices:   s.notices,
 		Send:      s.queue.send,
 	}
