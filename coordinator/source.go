@@ -19,7 +19,7 @@ func Source(create func(*EnumeratorContext) (Enumerator, error)) Factory {
 		if err := proto.Unmarshal(c.Config, &config); err != nil {
 			return Coordinator{}, fmt.Errorf("read the config of source %q: %w: %w", c.Operator, err, ErrFatal)
 		}
-		s := &source{job: c, readers: make([]reader, c.Parallelism)}
+		s := &source{job: c, readers: make([]reader, c.Parallelism), handed: map[int][]assignment{}}
 		s.discovery.source = s
 		var err error
 		s.enumerator, err = create(&EnumeratorContext{
@@ -59,10 +59,12 @@ type source struct {
 	wanting    []int // subtasks with an open want, oldest first
 	untold     []int // registered subtasks that have not been told that no more splits will come
 
+	emptiest emptiestReader
+
 	// captured is the latest checkpoint that the enumerator was reset to or snapshotted for.
 	captured uint64
-	// handed holds the assignments that no completed checkpoint is known to cover, oldest first.
-	handed []assignment
+	// handed holds, by subtask, the assignments that no completed checkpoint is known to cover, oldest first.
+	handed map[int][]assignment
 }
 
 // reader is what is known of a subtask's current attempt.
@@ -72,9 +74,31 @@ type reader struct {
 }
 
 type assignment struct {
-	after   uint64 // the value of captured when it was made
-	subtask int
-	split   Split
+	after uint64 // the value of captured when it was made
+	split Split
+}
+
+// emptiestReader finds the first reader with the fewest endless splits. It goes on from its last answer, so dealing
+// a split to each of n readers takes n steps. Set it to zero whenever a reader's count may have fallen.
+type emptiestReader struct {
+	known bool
+	// No reader has fewer endless splits than fewest, and those before next have more.
+	fewest, next int
+}
+
+func (e *emptiestReader) find(readers []reader) int {
+	for ; e.known && e.next < len(readers); e.next++ {
+		if readers[e.next].endless == e.fewest {
+			return e.next
+		}
+	}
+	*e = emptiestReader{known: true, fewest: readers[0].endless}
+	for i, r := range readers {
+		if r.endless < e.fewest {
+			e.fewest, e.next = r.endless, i
+		}
+	}
+	return e.next
 }
 
 func (s *source) reset(ctx context.Context, checkpoint uint64, state State) error {
@@ -146,14 +170,10 @@ func (s *source) cancelAsyncCalls(ctx context.Context) error {
 }
 
 func (s *source) offer(split Split) (bool, error) {
-	subtask := 0
+	var subtask int
 	switch {
 	case split.Endless && s.registered == len(s.readers):
-		for i := range s.readers {
-			if s.readers[i].endless < s.readers[subtask].endless {
-				subtask = i
-			}
-		}
+		subtask = s.emptiest.find(s.readers)
 	case !split.Endless && len(s.wanting) > 0:
 		subtask = s.wanting[0]
 	default:
@@ -176,7 +196,7 @@ func (s *source) assign(subtask int, split Split) error {
 	if err := s.send(subtask, &api.SourceEvent{Body: &api.SourceEvent_Assign_{Assign: assign}}); err != nil {
 		return fmt.Errorf("assign split %q: %w", split.ID, err)
 	}
-	s.handed = append(s.handed, assignment{after: s.captured, subtask: subtask, split: split})
+	s.handed[subtask] = append(s.handed[subtask], assignment{after: s.captured, split: split})
 	r := &s.readers[subtask]
 	if split.Endless {
 		r.endless++
@@ -216,6 +236,7 @@ func (s *source) request(_ context.Context, subtask int, payload []byte) error {
 	case request.GetRegister() != nil && !r.registered:
 		r.registered, r.endless = true, int(request.GetRegister().GetEndless())
 		s.registered++
+		s.emptiest = emptiestReader{}
 		s.expectMore(subtask)
 	case !r.registered:
 		return fmt.Errorf("subtask %d sent a request before it registered", subtask)
@@ -240,6 +261,7 @@ func (s *source) report(ctx context.Context, subtask int, payload []byte) error 
 	if subtask < len(s.readers) && s.readers[subtask].registered {
 		r := &s.readers[subtask]
 		r.endless = max(0, r.endless-int(report.GetEndless()))
+		s.emptiest = emptiestReader{}
 	}
 	if s.enumerator.Finished == nil {
 		return nil
@@ -264,8 +286,8 @@ func (s *source) subtaskFailed(_ context.Context, subtask int, _ string) error {
 // are in neither side's state, so nobody would read them otherwise. Earlier ones are in the state that it restores.
 func (s *source) subtaskReset(ctx context.Context, subtask int, checkpoint uint64) error {
 	var lost []Split
-	s.handed = slices.DeleteFunc(s.handed, func(a assignment) bool {
-		if a.subtask != subtask || a.after < checkpoint {
+	s.handed[subtask] = slices.DeleteFunc(s.handed[subtask], func(a assignment) bool {
+		if a.after < checkpoint {
 			return false
 		}
 		lost = append(lost, a.split)
@@ -288,6 +310,11 @@ func (s *source) snapshot(ctx context.Context, checkpoint uint64) (State, error)
 
 // completed forgets the assignments that the checkpoint holds: no restart can lose them any more.
 func (s *source) completed(_ context.Context, checkpoint uint64) error {
-	s.handed = slices.DeleteFunc(s.handed, func(a assignment) bool { return a.after < checkpoint })
+	for subtask, handed := range s.handed {
+		s.handed[subtask] = slices.DeleteFunc(handed, func(a assignment) bool { return a.after < checkpoint })
+		if len(s.handed[subtask]) == 0 {
+			delete(s.handed, subtask)
+		}
+	}
 	return s.schedule()
 }
