@@ -878,7 +878,9 @@ type Savepoint struct {
 	Checkpoint *Checkpoint `protobuf:"bytes,4,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
 	Outbox     []*Commit   `protobuf:"bytes,5,rep,name=outbox,proto3" json:"outbox,omitempty"`
 	// Made from a stopped node's disk, so possibly behind what the job committed.
-	Offline       bool `protobuf:"varint,6,opt,name=offline,proto3" json:"offline,omitempty"`
+	Offline bool `protobuf:"varint,6,opt,name=offline,proto3" json:"offline,omitempty"`
+	// The job's split orders as of that checkpoint. Needs format 2.
+	SplitOrders   []*SplitOrder `protobuf:"bytes,16,rep,name=split_orders,json=splitOrders,proto3" json:"split_orders,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -955,11 +957,18 @@ func (x *Savepoint) GetOffline() bool {
 	return false
 }
 
+func (x *Savepoint) GetSplitOrders() []*SplitOrder {
+	if x != nil {
+		return x.SplitOrders
+	}
+	return nil
+}
+
 var File_coordd_v1_checkpoint_proto protoreflect.FileDescriptor
 
 const file_coordd_v1_checkpoint_proto_rawDesc = "" +
 	"\n" +
-	"\x1acoordd/v1/checkpoint.proto\x12\tcoordd.v1\x1a\x14coordd/v1/spec.proto\"N\n" +
+	"\x1acoordd/v1/checkpoint.proto\x12\tcoordd.v1\x1a\x14coordd/v1/spec.proto\x1a\x15coordd/v1/split.proto\"N\n" +
 	"\n" +
 	"FileHandle\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x12\n" +
@@ -1028,7 +1037,7 @@ const file_coordd_v1_checkpoint_proto_rawDesc = "" +
 	"\x04sink\x18\x01 \x01(\tR\x04sink\x12\x1e\n" +
 	"\n" +
 	"checkpoint\x18\x02 \x01(\x04R\n" +
-	"checkpoint\"\xf1\x01\n" +
+	"checkpoint\"\xab\x02\n" +
 	"\tSavepoint\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12!\n" +
@@ -1038,7 +1047,8 @@ const file_coordd_v1_checkpoint_proto_rawDesc = "" +
 	"checkpoint\x18\x04 \x01(\v2\x15.coordd.v1.CheckpointR\n" +
 	"checkpoint\x12)\n" +
 	"\x06outbox\x18\x05 \x03(\v2\x11.coordd.v1.CommitR\x06outbox\x12\x18\n" +
-	"\aoffline\x18\x06 \x01(\bR\aoffline*b\n" +
+	"\aoffline\x18\x06 \x01(\bR\aoffline\x128\n" +
+	"\fsplit_orders\x18\x10 \x03(\v2\x15.coordd.v1.SplitOrderR\vsplitOrders*b\n" +
 	"\x0eCheckpointKind\x12\x1b\n" +
 	"\x17CHECKPOINT_KIND_REGULAR\x10\x00\x12\x18\n" +
 	"\x14CHECKPOINT_KIND_STOP\x10\x01\x12\x19\n" +
@@ -1073,6 +1083,7 @@ var file_coordd_v1_checkpoint_proto_goTypes = []any{
 	(*CommitToken)(nil),       // 11: coordd.v1.CommitToken
 	(*Savepoint)(nil),         // 12: coordd.v1.Savepoint
 	(*JobSpec)(nil),           // 13: coordd.v1.JobSpec
+	(*SplitOrder)(nil),        // 14: coordd.v1.SplitOrder
 }
 var file_coordd_v1_checkpoint_proto_depIdxs = []int32{
 	1,  // 0: coordd.v1.Piece.file:type_name -> coordd.v1.FileHandle
@@ -1087,11 +1098,12 @@ var file_coordd_v1_checkpoint_proto_depIdxs = []int32{
 	13, // 9: coordd.v1.Savepoint.spec:type_name -> coordd.v1.JobSpec
 	7,  // 10: coordd.v1.Savepoint.checkpoint:type_name -> coordd.v1.Checkpoint
 	10, // 11: coordd.v1.Savepoint.outbox:type_name -> coordd.v1.Commit
-	12, // [12:12] is the sub-list for method output_type
-	12, // [12:12] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	14, // 12: coordd.v1.Savepoint.split_orders:type_name -> coordd.v1.SplitOrder
+	13, // [13:13] is the sub-list for method output_type
+	13, // [13:13] is the sub-list for method input_type
+	13, // [13:13] is the sub-list for extension type_name
+	13, // [13:13] is the sub-list for extension extendee
+	0,  // [0:13] is the sub-list for field type_name
 }
 
 func init() { file_coordd_v1_checkpoint_proto_init() }
@@ -1100,6 +1112,7 @@ func file_coordd_v1_checkpoint_proto_init() {
 		return
 	}
 	file_coordd_v1_spec_proto_init()
+	file_coordd_v1_split_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

@@ -2,8 +2,9 @@ package savepoint
 
 import "github.com/coordd/coordd/api"
 
-// Version 2 is version 1, then the job's timeouts. Its lists may be longer, so that it holds whatever a job can:
-// the smallest record takes 2 bytes of a checkpoint, and so does the smallest committable of an outbox.
+// Version 2 is version 1, then the job's timeouts and split orders. Its lists may be longer, so that it holds
+// whatever a job can: the smallest record takes 2 bytes of a checkpoint, and so does the smallest committable of an
+// outbox.
 var version2 = layout{number: 2, fields: savepointV2, maxElements: 1 << 22, maxCommittables: 1 << 26}
 
 func savepointV2(c *codec, sp *api.Savepoint) {
@@ -13,4 +14,31 @@ func savepointV2(c *codec, sp *api.Savepoint) {
 		optional(c, &spec.DiscoverTimeout, durationV1)
 		optional(c, &spec.WorkerTimeout, durationV1)
 	}
+	records(c, &sp.SplitOrders, splitOrderV2)
+}
+
+func splitOrderV2(c *codec, o *api.SplitOrder) {
+	number(c, &o.Number)
+	number(c, &o.Kind)
+	c.text(&o.Operator)
+	c.bytes(&o.Split)
+	optionalBytes(c, &o.From)
+	c.bytes(&o.To)
+	c.text(&o.By)
+	number(c, &o.UnixMicros)
+	number(c, &o.State)
+	number(c, &o.Checkpoint)
+	optionalBytes(c, &o.At)
+}
+
+// optionalBytes keeps nil apart from empty.
+func optionalBytes(c *codec, v *[]byte) {
+	present := *v != nil
+	if c.flag(&present); !present {
+		return
+	}
+	if c.reading {
+		*v = []byte{}
+	}
+	c.bytes(v)
 }
