@@ -101,9 +101,6 @@ func Start(
 			if err := a.open(deploy, d, keeper); err != nil {
 				return fatalIfDamaged(err)
 			}
-			for _, receive := range a.edges.receivers {
-				a.edges.inputs = append(a.edges.inputs, input{receive: receive})
-			}
 			return a.loop()
 		})
 		if a.chain.source == nil || !a.link.isRunning() { // or a reader may be inside the chain

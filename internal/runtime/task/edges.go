@@ -19,9 +19,8 @@ type edges struct {
 	inbox  *edge.Inbox // nil in a source's chain
 
 	// Set while the chain is opened, and never again.
-	receivers []func(context.Context, []byte) error // by the head's input
-	inputs    []input                               // in the order of the head's spec
-	writers   []*edge.Writer
+	inputs  []input // in the order of the head's spec
+	writers []*edge.Writer
 }
 
 // input is one of the head's inputs.

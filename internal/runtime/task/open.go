@@ -2,7 +2,6 @@ package task
 
 import (
 	"fmt"
-	"slices"
 
 	"github.com/coordd/coordd/api"
 	"github.com/coordd/coordd/checkpoint"
@@ -31,14 +30,8 @@ func (a *Attempt) open(
 	for _, spec := range declared.Operators {
 		chain.subtasks = append(chain.subtasks, a.newSubtask(spec, deploy, d))
 	}
-	// The tail opens first, because each operator is given the functions that read its records.
-	for _, s := range slices.Backward(chain.subtasks) {
-		if err := a.openSubtask(s); err != nil {
-			return s.wrap(err)
-		}
-	}
-	for _, e := range env.Operators[chain.head().Operator].Edges {
-		a.edges.receivers = append(a.edges.receivers, e.Receiver(chain.head().handler.Process))
+	if err := a.openOperators(); err != nil {
+		return err
 	}
 	chain.mayEmit = true
 	if chain.source == nil {
@@ -87,32 +80,4 @@ func (a *Attempt) newSubtask(
 	}
 	s.residue.Store(&texts)
 	return s
-}
-
-func (a *Attempt) openSubtask(s *Subtask) (err error) {
-	op, readers := a.env.Operators[s.Operator], a.readersOf(s)
-	if op.Source != nil {
-		a.chain.source, err = openSource(s, op.Source, readers, a.env.Deadlines[s.Operator])
-	} else {
-		s.handler, err = op.Open(a.life.ctx, s, readers)
-	}
-	return err
-}
-
-// readersOf returns a function for each edge that leaves a subtask.
-func (a *Attempt) readersOf(from *Subtask) []any {
-	var readers []any
-	for _, to := range a.env.Spec.Operators {
-		for i, in := range to.Inputs {
-			switch {
-			case in.Operator != from.Operator:
-			case in.Keyed:
-				write := a.edges.openOutput(from.Operator, to.Name, from.Index)
-				readers = append(readers, a.env.Operators[to.Name].Edges[i].Sender(write))
-			default:
-				readers = append(readers, a.chain.subtask(to.Name).handler.Process)
-			}
-		}
-	}
-	return readers
 }
