@@ -5,9 +5,9 @@
 // votes only on the data directory that it joined with. A node that meets something it cannot read stops, and never
 // skips it.
 //
-// Start reading at Open in node.go. Then follow a command from Term.Propose in term.go to replica.go. form.go,
-// members.go, transfer.go, failover.go and upgrade.go each hold one kind of change to the cluster. docs/raft.md lists
-// where the packages under internal correct hashicorp/raft.
+// Start reading at Open in node.go. Then follow a command from Term.Propose in term.go to replica.go, and a read
+// through read.go. form.go, members.go, transfer.go, failover.go and upgrade.go each hold one kind of change to the
+// cluster. docs/raft.md lists where the packages under internal correct hashicorp/raft.
 package cluster
 
 import (
@@ -38,6 +38,7 @@ const (
 	DefaultElectionTimeout = 500 * time.Millisecond
 
 	minElectionTimeout   = 20 * time.Millisecond
+	minPingInterval      = 20 * time.Millisecond
 	defaultSnapshotBytes = 8 << 20
 )
 
@@ -77,8 +78,9 @@ type Config struct {
 	Log hclog.Logger
 	// Version is the program's version, as shown in the status.
 	Version string
-	// ElectionTimeout is how long a leader may be silent before it is replaced.
-	// One whose process has ended is replaced at once.
+	// ElectionTimeout is how long a leader may be silent before it is replaced. One whose process has ended is replaced
+	// at once. One that has answered promptly and then falls silent to a majority is replaced after two fifths of it,
+	// or 200 ms if that is more.
 	ElectionTimeout time.Duration
 	// SnapshotBytes is how far the log grows before a snapshot is taken, or the
 	// size of the last snapshot if that is more. The default is 8 MiB.
@@ -101,6 +103,8 @@ type Config struct {
 	// Tests inject faults through these.
 	dialer      peers.Dialer
 	beforeWrite func() error
+	// pingInterval lets a test have pings without timeouts.
+	pingInterval time.Duration
 	// highestFormat makes a test's node report, and found its cluster at, a lower format than it reads.
 	highestFormat uint32
 }
@@ -139,6 +143,7 @@ func (c *Config) complete() error {
 	if err := c.checkMovedFrom(); err != nil {
 		return setting.Errorf("%s: %w", setting.MovedFrom, err)
 	}
+	c.pingInterval = cmp.Or(c.pingInterval, max(c.ElectionTimeout/25, minPingInterval))
 	c.highestFormat = cmp.Or(c.highestFormat, format.Highest)
 	if crashpoint.Steered() {
 		// A short log makes snapshots frequent, and a node that was away needs one.

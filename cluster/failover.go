@@ -12,19 +12,43 @@ import (
 // suspectInterval is how often the others are asked again while the leader seems gone.
 const suspectInterval = 100 * time.Millisecond
 
-// replaceDeadLeaders starts an election as soon as a leader's process has ended, without waiting for the timeout.
+// pingLeaders pings whichever other node leads.
+func (n *Node) pingLeaders(*engine) {
+	for {
+		var v view
+		if n.changed.Await(n.ctx, func() bool { v = n.view(); return v.leader != "" && v.leader != n.self }) != nil {
+			return
+		}
+		ctx, cancel := context.WithCancel(n.ctx)
+		var pinger sync.WaitGroup
+		pinger.Go(func() { n.network.Ping(ctx, v.leader) })
+		err := n.changed.Await(ctx, func() bool { return n.view() != v })
+		cancel()
+		pinger.Wait()
+		if err != nil {
+			return
+		}
+	}
+}
+
+// lost reports whether, as far as this node can tell, the leader's process has ended or the leader has fallen silent.
+func (n *Node) lost(leader string) bool { return n.network.Gone(leader) || n.network.Silent(leader) }
+
+// replaceDeadLeaders starts an election as soon as the leader is lost, without waiting for the timeout.
 //
 // Such an election skips the pre-vote, so one node with a bad link could depose a healthy leader. It therefore takes
-// a majority of the voters, each of which has no connection from the leader and is refused when it dials. A leader
-// that has lost a majority can commit nothing, so nothing is lost by replacing it.
+// a majority of the voters, each of which has lost the leader by its own evidence. A leader that has lost a majority
+// can commit nothing, so it is no use to keep it.
 func (n *Node) replaceDeadLeaders(e *engine) {
 	for {
 		var v view
-		if n.changed.Await(n.ctx, func() bool { v = n.view(); return n.network.Gone(v.leader) }) != nil {
+		if n.changed.Await(n.ctx, func() bool { v = n.view(); return n.lost(v.leader) }) != nil {
 			return
 		}
-		if n.membership().votes(n.self) && n.shouldSucceed(e, v) {
-			n.cfg.Log.Info("the leader is gone; standing for election", "leader", peers.Name(v.leader))
+		// A silent leader may have spoken again while the others were asked.
+		if n.membership().votes(n.self) && n.shouldSucceed(e, v) && n.lost(v.leader) {
+			n.cfg.Log.Info("the leader is gone; standing for election", "leader", peers.Name(v.leader),
+				"silent", n.network.Silent(v.leader))
 			e.relay.Campaign(v.term)
 		}
 		ctx, cancel := context.WithTimeout(n.ctx, suspectInterval)
@@ -92,7 +116,7 @@ func (n *Node) suspect(ctx context.Context, req *api.MemberSuspectRequest) *api.
 	ctx, cancel := context.WithTimeout(ctx, n.cfg.ElectionTimeout/5)
 	defer cancel()
 	_ = n.changed.Await(ctx,
-		func() bool { return n.network.Gone(req.GetLeader()) || e.raft.CurrentTerm() > req.GetTerm() })
-	gone := n.network.Gone(req.GetLeader())
+		func() bool { return n.lost(req.GetLeader()) || e.raft.CurrentTerm() > req.GetTerm() })
+	gone := n.lost(req.GetLeader())
 	return &api.MemberSuspectResponse{Gone: gone, Term: e.raft.CurrentTerm(), LastIndex: e.raft.LastIndex()}
 }

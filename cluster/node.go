@@ -107,13 +107,14 @@ func (n *Node) resume(stored *api.MemberRecord) (err error) {
 	}
 	n.self = n.record.Self().GetIdentity()
 	n.network = peers.NewNetwork(peers.Config{
-		Dialer:   n.cfg.dialer,
-		Log:      n.cfg.Log,
-		Timeout:  n.cfg.ElectionTimeout,
-		Removed:  n.replica.removed,
-		Describe: n.describe,
-		Retire:   n.retire,
-		Changed:  n.changed.Fire,
+		Dialer:       n.cfg.dialer,
+		Log:          n.cfg.Log,
+		Timeout:      n.cfg.ElectionTimeout,
+		PingInterval: n.cfg.pingInterval,
+		Removed:      n.replica.removed,
+		Describe:     n.describe,
+		Retire:       n.retire,
+		Changed:      n.changed.Fire,
 	}, n.record)
 	if n.record.Charter() == nil {
 		return nil
@@ -159,6 +160,7 @@ func (n *Node) start() error {
 	n.tasks.Go(func() { e.relay.Run(e.raft) })
 	loops := []func(*engine){
 		n.leadTerms,
+		n.pingLeaders,
 		n.replaceDeadLeaders,
 		n.watchMembers,
 		n.boundLog,

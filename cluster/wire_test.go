@@ -1,10 +1,12 @@
 package cluster
 
 import (
+	"bytes"
 	"context"
 	"net"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -20,6 +22,9 @@ type wire struct {
 	ports map[string]string // by advertised address
 	cuts  map[path]cut
 	conns map[path][]net.Conn
+
+	pinged sync.Map // a *pingCount for each path
+	hold   atomic.Pointer[hold]
 }
 
 // path is the connections that one address dials to another.
@@ -115,20 +120,67 @@ func (e wireEnd) Upgrade(ctx context.Context, addr, route string, header http.He
 		_ = conn.Close()
 	}
 	e.wire.conns[p] = append(e.wire.conns[p], conn)
-	return lossy{conn, e.wire, p}, header, nil
+	return &lossy{Conn: conn, wire: e.wire, path: p}, header, nil
 }
 
 type lossy struct {
 	net.Conn
 	wire *wire
 	path path
+
+	// What the last write was decides what a read brings.
+	pinging bool
+	hold    *hold
 }
 
-func (c lossy) Write(p []byte) (int, error) {
+func (c *lossy) Write(p []byte) (int, error) {
+	if c.pinging = len(p) == 1 && p[0] == 0; c.pinging {
+		c.wire.pings(c.path).sent.Add(1)
+	}
+	if h := c.wire.hold.Load(); h != nil && h.path == c.path && bytes.Contains(p, noLeaderField) {
+		c.hold = h
+	}
 	if how, _ := c.wire.state(c.path); how == dropped {
 		return len(p), nil
 	}
 	return c.Conn.Write(p)
+}
+
+func (c *lossy) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	if c.pinging {
+		c.wire.pings(c.path).answered.Add(int64(n))
+	}
+	if h := c.hold; h != nil {
+		h.catch()
+		<-h.released
+	}
+	return n, err
+}
+
+// noLeaderField is a request's empty field Leader, in msgpack. Raft fills that in, and Relay.Confirm does not.
+var noLeaderField = []byte("Leader\xc0")
+
+// hold keeps answers on the wire.
+type hold struct {
+	path     path
+	catch    func()
+	released <-chan struct{}
+}
+
+// holdConfirmation delays a follower's answers to Relay.Confirm. caught is closed once the follower has sent one.
+func (w *wire) holdConfirmation(leader, follower *testNode) (caught <-chan struct{}, release func()) {
+	arrived, catch := context.WithCancel(context.Background())
+	released, release := context.WithCancel(context.Background())
+	w.hold.Store(&hold{path{leader.cfg.Advertise, follower.cfg.Advertise}, catch, released.Done()})
+	return arrived.Done(), release
+}
+
+type pingCount struct{ sent, answered atomic.Int64 }
+
+func (w *wire) pings(p path) *pingCount {
+	count, _ := w.pinged.LoadOrStore(p, new(pingCount))
+	return count.(*pingCount)
 }
 
 // connected reports whether one node has ever opened a link to another.

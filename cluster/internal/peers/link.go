@@ -16,7 +16,7 @@ import (
 	"github.com/coordd/coordd/transport"
 )
 
-// LinkPath is where a connection is upgraded, to carry Raft or to stay idle.
+// LinkPath is where a connection is upgraded, to carry Raft or pings, or to stay idle.
 const LinkPath = "/" + apiconnect.MemberServiceName + "/Link"
 
 // dial opens a connection to a member, and exchanges greetings on it.
@@ -68,7 +68,7 @@ func (n *Network) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	c := n.track(raw, greeting.GetFrom(), true)
 	if !greeting.GetRaft() {
-		c.idle()
+		c.answerPings()
 		return
 	}
 	select {

@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
@@ -32,13 +33,15 @@ type Config struct {
 	Log    hclog.Logger
 	// Timeout is how long a live node may take to answer.
 	Timeout time.Duration
+	// PingInterval is the time between two pings to the leader.
+	PingInterval time.Duration
 	// Removed reports whether the log says that an identity was removed.
 	Removed func(identity string) bool
 	// Describe adds the node's state to a reply.
 	Describe func(*api.MemberReply)
 	// Retire is called when a member turns this node away for good.
 	Retire func(reason string)
-	// Changed is called when an address, or the answer of Gone, may have changed.
+	// Changed is called when an address, or the answer of Gone or Silent, may have changed.
 	Changed func()
 }
 
@@ -49,11 +52,13 @@ type Network struct {
 	ctx      context.Context
 	cancel   context.CancelFunc
 	accepted chan net.Conn
+	delays   delays // only Ping uses it
 
 	mu          sync.Mutex
 	conns       map[*conn]struct{}
 	refusing    map[string]bool   // identities whose last dial failed other than by silence
 	suspectedBy map[string]string // the members that take this node for a possible copy, with their reasons
+	silent      string            // the leader, while it is
 	claimedBy   string
 	claimedAt   time.Time
 }
@@ -82,7 +87,7 @@ func (n *Network) Close() error {
 // Gone reports whether a member's process seems to have ended: its address turns
 // dials away, and it holds no connection to this node. A firewall that rejects
 // only this node's dials leaves the second untrue, and a frozen or silently cut
-// off member leaves both untrue.
+// off member leaves both untrue: see Silent.
 func (n *Network) Gone(identity string) bool {
 	n.mu.Lock()
 	refusing := n.refusing[identity]
@@ -157,6 +162,7 @@ type conn struct {
 	identity string
 	run      uint64
 	inbound  bool
+	heard    atomic.Bool // see heardFrom
 }
 
 func (n *Network) track(raw net.Conn, other *api.MemberCard, inbound bool) *conn {
@@ -174,6 +180,14 @@ func (n *Network) track(raw net.Conn, other *api.MemberCard, inbound bool) *conn
 func (c *conn) idle() {
 	_, _ = io.Copy(io.Discard, c.Conn)
 	_ = c.Close()
+}
+
+func (c *conn) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	if n > 0 {
+		c.heard.Store(true)
+	}
+	return n, err
 }
 
 func (c *conn) Close() error {
