@@ -23,7 +23,7 @@ const (
 	// routedURL is never dialled: the router puts a node's address in its place.
 	routedURL = "http://coordd.invalid"
 
-	// clusterCallGrace is how long a cluster call may outlast a change of leader. It may
+	// clusterCallGrace is how long a call that changes the cluster may outlast a change of leader. It may
 	// be the cause of the change, and about to say that it succeeded.
 	clusterCallGrace = 2 * time.Second
 
@@ -43,10 +43,10 @@ type routeKey struct{}
 // route waits for a node that can take the procedure.
 func (c *Client) route(ctx context.Context, procedure string, request any) (route, error) {
 	var r route
-	if strings.HasPrefix(procedure, "/"+apiconnect.ClusterServiceName+"/") {
+	status, _ := request.(*api.ClusterStatusRequest)
+	if status == nil && strings.HasPrefix(procedure, "/"+apiconnect.ClusterServiceName+"/") {
 		r.linger = clusterCallGrace
 	}
-	status, _ := request.(*api.ClusterStatusRequest)
 	began := time.Now()
 	err := c.await(ctx, func() bool {
 		var p *peer
@@ -103,13 +103,23 @@ func (k *clusterView) anyNode(graceOver bool) *peer {
 	if !graceOver && k.first(leaderPending) != nil {
 		return nil
 	}
-	if members := k.members(); len(members) > 0 {
+	if members := k.currentMembers(); len(members) > 0 {
 		return members[k.turn%len(members)]
 	}
 	if k.cluster != "" || !graceOver && !k.allAnswered() {
 		return nil
 	}
 	return k.first(func(p *peer) bool { return p.given && p.view != nil })
+}
+
+// currentMembers returns the members that have reached the newest leader's term, or all if none has. A frozen leader
+// still looks live, and a call to it would hang until its connection times out.
+func (k *clusterView) currentMembers() []*peer {
+	current := slices.DeleteFunc(k.members(), func(p *peer) bool { return p.view.GetTerm() < k.leader.GetTerm() })
+	if len(current) == 0 {
+		return k.members()
+	}
+	return current
 }
 
 // router sends each request along the route in its context, or finds one.
