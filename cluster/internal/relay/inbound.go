@@ -16,8 +16,8 @@ func (r *Relay) Consumer() <-chan raft.RPC { return r.consumer }
 func (r *Relay) SetHeartbeatHandler(func(raft.RPC)) {}
 
 // heartbeat answers for Raft when the term is the current one, so that a slow
-// write here does not cost the leader its quorum. Such an answer promises
-// nothing: no commit and no read depends on it.
+// write here does not cost the leader its quorum. Such an answer says only
+// that this node has voted in no later term, since Raft raises the term before it votes. Reads depend on that.
 func (r *Relay) heartbeat(rpc raft.RPC) {
 	req, ok := rpc.Command.(*raft.AppendEntriesRequest)
 	if !ok || req.Term != r.raft.CurrentTerm() || r.cfg.Fault() != nil {

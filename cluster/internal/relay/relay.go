@@ -3,6 +3,7 @@
 // also records how far each node has come.
 //
 // docs/raft.md lists each correction. inbound.go has those of a follower, and outbound.go those of a leader.
+// confirm.go lets a leader find out that it still leads.
 package relay
 
 import (
@@ -17,7 +18,8 @@ import (
 )
 
 const (
-	poolSize = 2
+	// poolSize keeps a connection each for appends, heartbeats and Confirm.
+	poolSize = 3
 	// snapshotBytesPerTimeout scales the time that a snapshot may take to send.
 	snapshotBytesPerTimeout = 4 << 20
 )
@@ -51,6 +53,8 @@ type Relay struct {
 	heartbeats chan raft.RPC
 	campaigns  chan uint64
 
+	confirmations confirmations
+
 	mu           sync.Mutex
 	followers    map[raft.ServerID]follower
 	catchUp      catchUp
@@ -68,6 +72,7 @@ func New(ctx context.Context, cfg Config) *Relay {
 		campaigns:  make(chan uint64, 1),
 		followers:  map[raft.ServerID]follower{},
 	}
+	r.confirmations.witnesses = map[raft.ServerID]*witness{}
 	r.NetworkTransport = raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
 		Stream:  cfg.Stream,
 		Logger:  cfg.Log,
