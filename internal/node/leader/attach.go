@@ -3,22 +3,18 @@ package leader
 import (
 	"context"
 	"errors"
-	"fmt"
 	"sync"
-	"time"
 
 	"connectrpc.com/connect"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/coordd/coordd/api"
+	"github.com/coordd/coordd/internal/model/graph"
 	"github.com/coordd/coordd/internal/model/refusal"
 	"github.com/coordd/coordd/internal/node/job"
 )
 
-var (
-	errStreamBroke = errors.New("its stream broke")
-	errSilent      = fmt.Errorf("it was silent for %v", silence)
-)
+var errStreamBroke = errors.New("its stream broke")
 
 // features are the optional parts of the worker protocol that this leader speaks.
 var features = []string{api.FeatureNotices, api.FeatureForget, api.FeatureSpecCheck}
@@ -73,21 +69,20 @@ func (s *Service) admit(out *stream, first []*api.WorkerMessage, frames <-chan *
 // receive passes on the worker's frames, and ends the stream if the worker is silent for too long. Time spent
 // waiting for the job to take a frame does not count as silence.
 func receive(wire *workerStream, out *stream, frames chan<- *api.WorkerFrame) {
-	watchdog := time.AfterFunc(silence, func() { out.end(errSilent) })
-	defer watchdog.Stop()
+	defer out.watchdog.stop()
 	for {
 		frame, err := wire.Receive()
 		if err != nil {
 			out.end(receiveError(err))
 			return
 		}
-		watchdog.Stop()
+		out.watchdog.stop()
 		select {
 		case frames <- frame:
 		case <-out.ctx.Done():
 			return
 		}
-		watchdog.Reset(silence)
+		out.watchdog.start()
 	}
 }
 
@@ -103,14 +98,18 @@ func receiveError(err error) error {
 
 // attach welcomes a worker and tells the machine of it, which may still refuse it.
 func (r *runner) attach(out *stream, hello *api.WorkerMessage_Hello) (id job.WorkerID, err error) {
+	// The worker's own spec counts, since it may be about to take the job over. Those of one revision agree on it.
+	timeout := graph.WorkerTimeout(hello.Spec)
 	err = r.read(func(*job.Job) {
+		out.watchdog.setTimeout(timeout)
 		r.lastID++
 		id = job.WorkerID(r.lastID)
 		r.streams[id] = out
 		out.queue(&api.LeaderMessage{Body: &api.LeaderMessage_Welcome_{Welcome: &api.LeaderMessage_Welcome{
 			ClusterId: r.term.raft.ClusterID(), JobId: r.id, Storage: []byte(r.term.raft.Storage()),
-			HeartbeatMillis: uint32(heartbeat.Milliseconds()), SilenceMillis: uint32(silence.Milliseconds()),
-			Features: features, FormatVersion: r.term.raft.Format(),
+			HeartbeatMillis: uint32(min(heartbeat, timeout/waitsPerTimeout).Milliseconds()),
+			SilenceMillis:   uint32(max(silence, timeout).Milliseconds()),
+			Features:        features, FormatVersion: r.term.raft.Format(),
 		}}})
 		r.step(job.WorkerJoined{Worker: id, Hello: hello})
 	})

@@ -13,6 +13,7 @@ import (
 
 const (
 	// Each side sends a frame at least once in each heartbeat, and ends a stream on which none comes for silence.
+	// A job may give its workers another timeout. The leader's is never shorter: the other nodes watch it more closely.
 	heartbeat = time.Second
 	silence   = 5 * time.Second
 	// maxQueued is how far a worker may fall behind before it is dropped.
@@ -28,9 +29,10 @@ var errSlowReader = errors.New("it does not read its stream fast enough")
 // stream queues what goes to one worker, so that a slow one never holds up its job.
 type stream struct {
 	// ctx ends when the worker is lost or dismissed, with the reason as its cause.
-	ctx    context.Context
-	end    context.CancelCauseFunc
-	queued *wait.Queue[*api.LeaderMessage]
+	ctx      context.Context
+	end      context.CancelCauseFunc
+	queued   *wait.Queue[*api.LeaderMessage]
+	watchdog *watchdog
 	// checksMark is set if the worker itself refuses a storage that is not the cluster's.
 	checksMark bool
 }
@@ -38,6 +40,7 @@ type stream struct {
 func newStream(ctx context.Context) *stream {
 	s := &stream{queued: wait.NewQueue[*api.LeaderMessage]()}
 	s.ctx, s.end = context.WithCancelCause(ctx)
+	s.watchdog = newWatchdog(silence, s.end)
 	return s
 }
 

@@ -163,6 +163,10 @@ func (s *stream) welcome(welcome *api.LeaderMessage_Welcome) error {
 	if welcome == nil {
 		return errors.New("the leader's first message is not a welcome")
 	}
+	// This comes first, since opening the storage may take longer than the job lets a worker be silent.
+	if welcome.HeartbeatMillis > 0 {
+		s.heartbeat.Reset(time.Duration(welcome.HeartbeatMillis) * time.Millisecond)
+	}
 	if err := s.bind(context.WithoutCancel(s.ctx), welcome); err != nil {
 		return err
 	}
@@ -172,9 +176,6 @@ func (s *stream) welcome(welcome *api.LeaderMessage_Welcome) error {
 		}
 	}
 	s.warnOfMissingFeatures(welcome)
-	if welcome.HeartbeatMillis > 0 {
-		s.heartbeat.Reset(time.Duration(welcome.HeartbeatMillis) * time.Millisecond)
-	}
 	if welcome.SilenceMillis > 0 {
 		s.silence = time.Duration(welcome.SilenceMillis) * time.Millisecond
 	}
