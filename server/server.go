@@ -111,6 +111,7 @@ func (s *Server) open(cfg *Config) (_ http.Handler, err error) {
 		Deleted:   counts.Deleted,
 	}
 	jobs := leader.New(leader.Config{State: state, Coordinators: cfg.Coordinators, Log: cfg.Log, Observer: observer})
+	elections := leader.Elections{Service: jobs, Relayed: rpc.Forwarded}
 	s.node, err = cluster.Open(cluster.Config{
 		ID: cfg.ID, Dir: cfg.Data, Advertise: s.addr, Join: cfg.Join, MovedFrom: cfg.MovedFrom,
 		Port: s.port, Machine: state, Log: cfg.Log, Version: version.String(), ElectionTimeout: cfg.ElectionTimeout,
@@ -129,13 +130,14 @@ func (s *Server) open(cfg *Config) (_ http.Handler, err error) {
 	}
 	s.leaders = &leaders{node: s.node, gone: map[string]chan struct{}{}}
 	return rpc.New(rpc.Config{
-		Cluster: s.clusterService(),
-		Peers:   s.node.PeerHandler(),
-		Jobs:    jobs,
-		Workers: jobs,
-		Leader:  s.leaders.current,
-		Ready:   s.node.Ready,
-		Dialer:  s.port.Dialer(),
+		Cluster:   s.clusterService(),
+		Peers:     s.node.PeerHandler(),
+		Jobs:      jobs,
+		Workers:   jobs,
+		Elections: elections,
+		Leader:    s.leaders.current,
+		Ready:     s.node.Ready,
+		Dialer:    s.port.Dialer(),
 		Metrics: counts.Handler(
 			metrics.Sources{Stats: s.node.Stats, Ready: s.node.Ready, Expiry: s.port.Expiry, Jobs: jobs.ListJobs}),
 		Dashboard: dashboard.Handler(),

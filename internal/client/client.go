@@ -136,6 +136,11 @@ func (c *Client) Jobs() apiconnect.JobServiceClient {
 	return apiconnect.NewJobServiceClient(router{c}, routedURL, Options(), connect.WithInterceptors(c.retries()))
 }
 
+// Elections returns a client whose unary calls are repeated as those of Jobs are.
+func (c *Client) Elections() apiconnect.ElectionServiceClient {
+	return apiconnect.NewElectionServiceClient(router{c}, routedURL, Options(), connect.WithInterceptors(c.retries()))
+}
+
 // Options are those that every Connect client of a node needs.
 func Options() connect.ClientOption {
 	return connect.WithClientOptions(connect.WithReadMaxBytes(api.MaxMessageSize),

@@ -31,6 +31,7 @@ type term struct {
 	store     *lazyStore
 	collector *gc.Collector
 	proposals proposalQueue
+	contest   *contestRunner
 
 	// Runners are added and removed in the callbacks of proposals, so in the order of the log.
 	mu      sync.Mutex
@@ -71,6 +72,8 @@ func beginTerm(ctx context.Context, config Config, raft *cluster.Term, store *la
 	for _, r := range config.State.Jobs() {
 		t.adopt(r)
 	}
+	t.contest = newContestRunner(t)
+	t.tasks.spawn(t.contest.run)
 	t.tasks.spawn(func() { t.collector.Run(ctx) })
 	if config.Observer.Deleted != nil {
 		t.tasks.spawn(t.reportDeletions)

@@ -66,9 +66,10 @@ type forwarder struct {
 
 // upstream is the services of the node at address.
 type upstream struct {
-	address string
-	jobs    apiconnect.JobServiceClient
-	workers apiconnect.WorkerServiceClient
+	address   string
+	jobs      apiconnect.JobServiceClient
+	workers   apiconnect.WorkerServiceClient
+	elections apiconnect.ElectionServiceClient
 }
 
 type markingClient struct{ *http.Client }
@@ -133,9 +134,10 @@ func (f *forwarder) upstream(address string) *upstream {
 	}
 	url := f.cfg.Dialer.URL(address)
 	u := &upstream{
-		address: address,
-		jobs:    apiconnect.NewJobServiceClient(f.http, url, client.Options()),
-		workers: apiconnect.NewWorkerServiceClient(f.http, url, client.Options()),
+		address:   address,
+		jobs:      apiconnect.NewJobServiceClient(f.http, url, client.Options()),
+		elections: apiconnect.NewElectionServiceClient(f.http, url, client.Options()),
+		workers:   apiconnect.NewWorkerServiceClient(f.http, url, client.Options()),
 	}
 	f.latest.Store(u)
 	return u
@@ -149,6 +151,26 @@ func unary[Req, Resp any](ctx context.Context, f *forwarder, req *Req,
 		func() error { resp, err = local(ctx, req); return err },
 		func(ctx context.Context, u *upstream) error { resp, err = remote(u.jobs, ctx, req); return err })
 	return resp, err
+}
+
+// relayStream passes the leader's responses to send, until either side ends the stream.
+func relayStream[Req, Resp any](ctx context.Context, req *Req,
+	open func(context.Context, *Req) (*connect.ServerStreamForClient[Resp], error),
+	send func(*Resp) error,
+) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	out, err := open(ctx, req)
+	if err != nil {
+		return err
+	}
+	defer func() { cancel(); _ = out.Close() }()
+	for out.Receive() {
+		if err := send(out.Msg()); err != nil {
+			return err
+		}
+	}
+	return out.Err()
 }
 
 // splice copies messages both ways until the leader ends the stream or the caller

@@ -19,7 +19,12 @@ const peerPrefix = "/" + apiconnect.MemberServiceName + "/"
 // rank orders the roles: each may do all that those below it may.
 var rank = map[transport.Role]int{transport.RoleWorker: 1, transport.RoleAdmin: 2, transport.RoleNode: 3}
 
-var services = []string{apiconnect.ClusterServiceName, apiconnect.JobServiceName, apiconnect.WorkerServiceName}
+var services = []string{
+	apiconnect.ClusterServiceName,
+	apiconnect.JobServiceName,
+	apiconnect.WorkerServiceName,
+	apiconnect.ElectionServiceName,
+}
 
 type route struct {
 	least   transport.Role
@@ -44,6 +49,7 @@ func newRoutes(cfg Config) routes {
 	_, cluster := apiconnect.NewClusterServiceHandler(cfg.Cluster, opts)
 	_, jobs := apiconnect.NewJobServiceHandler(forward, opts)
 	_, workers := apiconnect.NewWorkerServiceHandler(forward, opts, withStrictJSON())
+	_, elections := apiconnect.NewElectionServiceHandler(electionForwarder{forward}, opts, withStrictJSON())
 	_, reflection := grpcreflect.NewHandlerV1(reflector, opts)
 	_, oldReflection := grpcreflect.NewHandlerV1Alpha(reflector, opts)
 	// Anyone may call this, so it reads next to nothing.
@@ -87,6 +93,17 @@ func newRoutes(cfg Config) routes {
 		apiconnect.ClusterServiceRemoveProcedure:        {least: admin, handler: cluster},
 		apiconnect.ClusterServiceUpgradeProcedure:       {least: admin, handler: cluster},
 		apiconnect.ClusterServiceTransferProcedure:      {least: admin, handler: cluster},
+
+		apiconnect.ElectionServiceCampaignProcedure:        {least: worker, handler: elections},
+		apiconnect.ElectionServiceRenewProcedure:           {least: worker, handler: elections},
+		apiconnect.ElectionServiceResignProcedure:          {least: worker, handler: elections},
+		apiconnect.ElectionServiceWatchAddressesProcedure:  {least: worker, handler: elections},
+		apiconnect.ElectionServiceWriteProcedure:           {least: worker, handler: elections},
+		apiconnect.ElectionServiceReadProcedure:            {least: worker, handler: elections},
+		apiconnect.ElectionServiceListElectionsProcedure:   {least: worker, handler: elections},
+		apiconnect.ElectionServiceGetElectionProcedure:     {least: worker, handler: elections},
+		apiconnect.ElectionServiceDeleteElectionProcedure:  {least: admin, handler: elections},
+		apiconnect.ElectionServiceRestoreElectionProcedure: {least: admin, handler: elections},
 
 		"/metrics": {least: admin, handler: cfg.Metrics},
 		"/grpc.reflection.v1.ServerReflection/ServerReflectionInfo": {

@@ -36,9 +36,10 @@ type Config struct {
 	Cluster apiconnect.ClusterServiceHandler
 	// Peers serves other nodes, under the path of the member service.
 	Peers http.Handler
-	// Jobs and Workers are called only while Leader names this node.
-	Jobs    apiconnect.JobServiceHandler
-	Workers apiconnect.WorkerServiceHandler
+	// Jobs, Workers and Elections are called only while Leader names this node.
+	Jobs      apiconnect.JobServiceHandler
+	Workers   apiconnect.WorkerServiceHandler
+	Elections apiconnect.ElectionServiceHandler
 
 	// Leader waits until one is known. Its errors are Connect errors.
 	Leader func(context.Context) (Leader, error)

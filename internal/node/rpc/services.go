@@ -69,19 +69,7 @@ func (f *forwarder) WatchCheckpoints(
 ) error {
 	local := func() error { return f.cfg.Jobs.WatchCheckpoints(ctx, req, in) }
 	return f.dispatch(ctx, local, func(ctx context.Context, u *upstream) error {
-		ctx, cancel := context.WithCancel(ctx)
-		defer cancel()
-		out, err := u.jobs.WatchCheckpoints(ctx, req)
-		if err != nil {
-			return err
-		}
-		defer func() { cancel(); _ = out.Close() }()
-		for out.Receive() {
-			if err := in.Send(out.Msg()); err != nil {
-				return err
-			}
-		}
-		return out.Err()
+		return relayStream(ctx, req, u.jobs.WatchCheckpoints, in.Send)
 	})
 }
 
