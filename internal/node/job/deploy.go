@@ -27,6 +27,10 @@ func (j *Job) updatePlacement() {
 	if !j.placement.Stale() {
 		return
 	}
+	if at := j.placement.UpdateAt(e.tasks); !j.due(at) {
+		j.wakeAt(at)
+		return
+	}
 	j.placement.Update(e.tasks, j.workers.Eligible(j.record.Spec.Revision))
 	switch {
 	case len(j.placement.Misplaced(e.tasks)) == 0:
@@ -40,7 +44,7 @@ func (j *Job) updatePlacement() {
 // it does so only for a leaving worker, if none can come or the worker has waited long enough.
 func (j *Job) moveTasks() {
 	e := j.epoch
-	if !j.active() || e.beforeMove == nil || e.pending.Ending() != nil {
+	if !j.active() || e.beforeMove == nil || e.pending.Ending() != nil || j.placement.Stale() {
 		return
 	}
 	move := j.record.LastCompleted >= e.beforeMove.from

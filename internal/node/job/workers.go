@@ -63,7 +63,7 @@ func (j *Job) onWorkerJoined(in WorkerJoined) {
 	}
 	w := j.workers.Add(in.Worker, in.Hello)
 	j.placement.Claim(w, j.record.Spec)
-	j.placement.Invalidate()
+	j.placement.WorkersChanged(j.now)
 }
 
 // dismissMisfits checks every worker again after an upgrade.
@@ -91,7 +91,7 @@ func (j *Job) onWorkerLost(id WorkerID, cause string) {
 		return
 	}
 	j.workers.Remove(w)
-	j.placement.Invalidate()
+	j.placement.WorkersChanged(j.now)
 	j.outbox.Recall(w)
 	j.notices.Remove(w)
 	needed := j.attemptsOn(w) > 0 || j.placement.Load(w) > 0 && !w.Leaving()
@@ -114,7 +114,7 @@ func (j *Job) onLeaving(w *roster.Worker) {
 		j.epoch.beforeMove = nil
 	}
 	j.workers.MarkLeaving(w)
-	j.placement.Invalidate()
+	j.placement.WorkersChanged(j.now)
 }
 
 // releaseWorkers lets leaving workers go once nothing depends on them. It waits for a proposed completion, so that

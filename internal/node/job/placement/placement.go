@@ -19,6 +19,16 @@ import (
 // to find the leader would get every task, and most would have to move again.
 const Grace = time.Second
 
+const (
+	// Placing and moving tasks takes time in proportion to their number. So a wide job waits until no worker has come
+	// or gone for quietPerTask times that number, or else its first worker would get every task, and each further one
+	// would cost a new plan. It waits at most maxQuietPeriods times as long.
+	quietPerTask    = 5 * time.Microsecond
+	maxQuietPeriods = 10
+	// A job with no more than narrowTasks does not wait.
+	narrowTasks = 1024
+)
+
 // Plan is where tasks should run. The zero value has no homes and no grace period.
 type Plan struct {
 	homes map[tasks.Key]*roster.Worker
@@ -26,6 +36,8 @@ type Plan struct {
 	stale bool
 	// graceUntil is zero once the grace period is over.
 	graceUntil time.Time
+	// firstChange and lastChange are when the workers changed since the last Update, or zero.
+	firstChange, lastChange time.Time
 }
 
 // StartGrace begins the grace period.
@@ -55,11 +67,32 @@ func (p *Plan) AllClaimed(table *tasks.Table) bool {
 	return len(p.homes) >= len(table.All()) && !slices.ContainsFunc(table.All(), unclaimed)
 }
 
-// EndGrace ends the grace period.
-func (p *Plan) EndGrace() { p.graceUntil = time.Time{} }
+// EndGrace ends the grace period, which has been wait enough for the workers that came during it.
+func (p *Plan) EndGrace() {
+	if !p.graceUntil.IsZero() {
+		p.graceUntil, p.firstChange, p.lastChange = time.Time{}, time.Time{}, time.Time{}
+	}
+}
 
-// Invalidate records that the workers or the tasks have changed.
+// Invalidate records that the tasks have changed.
 func (p *Plan) Invalidate() { p.stale = true }
+
+// WorkersChanged records that a worker has come, gone or begun to leave.
+func (p *Plan) WorkersChanged(now time.Time) {
+	if p.stale, p.lastChange = true, now; p.firstChange.IsZero() {
+		p.firstChange = now
+	}
+}
+
+// UpdateAt is the earliest time at which a stale plan is worth an Update. It may be long past.
+func (p *Plan) UpdateAt(table *tasks.Table) time.Time {
+	if len(table.All()) <= narrowTasks {
+		return time.Time{}
+	}
+	quiet := time.Duration(len(table.All())) * quietPerTask
+	return slices.MinFunc([]time.Time{p.lastChange.Add(quiet), p.firstChange.Add(maxQuietPeriods * quiet)},
+		time.Time.Compare)
+}
 
 // Stale reports whether Update must be called before the homes are used.
 func (p *Plan) Stale() bool { return p.stale }
@@ -67,6 +100,7 @@ func (p *Plan) Stale() bool { return p.stale }
 // Update spreads the tasks over the workers. A task keeps its home where an even spread allows that.
 func (p *Plan) Update(table *tasks.Table, workers []*roster.Worker) {
 	p.homes, p.load, p.stale = spreadTasks(table, workers, p.homes), map[*roster.Worker]int{}, false
+	p.firstChange, p.lastChange = time.Time{}, time.Time{}
 	for _, w := range p.homes {
 		p.load[w]++
 	}
