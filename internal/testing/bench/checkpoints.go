@@ -83,7 +83,7 @@ func (b *bench) measureRate() error {
 		}
 		rate := float64(to-from) / time.Since(began).Seconds()
 		row(fmt.Sprintf("checkpoints a second, %d small jobs", loadClients), fmt.Sprintf("%.0f", rate),
-			atLeast(rate, b.etcdPuts, "etcd", 0.5))
+			atLeast(rate, b.etcdPuts, "etcd", 1.5))
 		return nil
 	})
 }

@@ -26,6 +26,12 @@ type shape struct {
 	interval      time.Duration
 	// counter adds records, a keyed edge and a keyed count. Without it, each subtask holds one silent split.
 	counter bool
+	// sources is how many sources there are, each at the parallelism.
+	sources int
+	// files gives the first source a sink with that many files in each subtask.
+	files int
+	// savepoint is what a new job starts from.
+	savepoint string
 }
 
 func (s shape) args() []string {
@@ -36,6 +42,9 @@ func (s shape) args() []string {
 		fmt.Sprint("-parallelism=", s.parallelism),
 		fmt.Sprint("-interval=", s.interval),
 		fmt.Sprint("-counter=", s.counter),
+		fmt.Sprint("-sources=", max(1, s.sources)),
+		fmt.Sprint("-files=", s.files),
+		fmt.Sprint("-savepoint=", s.savepoint),
 	}
 }
 
@@ -47,6 +56,9 @@ func runWorker(ctx context.Context, args []string) error {
 	flags.IntVar(&s.parallelism, "parallelism", 1, "")
 	flags.DurationVar(&s.interval, "interval", 0, "")
 	flags.BoolVar(&s.counter, "counter", false, "")
+	flags.IntVar(&s.sources, "sources", 1, "")
+	flags.IntVar(&s.files, "files", 0, "")
+	flags.StringVar(&s.savepoint, "savepoint", "", "")
 	_ = flags.Parse(args) // It exits on an error.
 	group, ctx := errgroup.WithContext(ctx)
 	for i := range s.jobs * s.streams {
@@ -56,9 +68,15 @@ func runWorker(ctx context.Context, args []string) error {
 }
 
 func (s shape) job(name string) *worker.Job {
-	job := worker.NewJob(worker.JobSpec{Name: name, Interval: s.interval})
-	numbers := worker.AddSource(job, "source",
-		worker.Source[int64]{Parallelism: s.parallelism, Discover: s.discover, Read: s.read})
+	job := worker.NewJob(worker.JobSpec{Name: name, Interval: s.interval, FromSavepoint: s.savepoint})
+	source := worker.Source[int64]{Parallelism: s.parallelism, Discover: s.discover, Read: s.read}
+	numbers := worker.AddSource(job, "source", source)
+	for i := 1; i < s.sources; i++ {
+		worker.AddSource(job, fmt.Sprint("source-", i), source)
+	}
+	if s.files > 0 {
+		worker.Add(numbers, "files", worker.Sink[int64]{Open: s.openFiles})
+	}
 	if s.counter {
 		worker.Add(numbers.KeyBy(keyOf, worker.Int64Codec()), "counter",
 			worker.Sink[int64]{Parallelism: s.parallelism, Open: openCounter})
