@@ -24,6 +24,8 @@ type shape struct {
 	jobs, streams int
 	parallelism   int
 	interval      time.Duration
+	// workerTimeout is the default if zero.
+	workerTimeout time.Duration
 	// counter adds records, a keyed edge and a keyed count. Without it, each subtask holds one silent split.
 	counter bool
 	// sources is how many sources there are, each at the parallelism.
@@ -41,6 +43,7 @@ func (s shape) args() []string {
 		fmt.Sprint("-streams=", max(1, s.streams)),
 		fmt.Sprint("-parallelism=", s.parallelism),
 		fmt.Sprint("-interval=", s.interval),
+		fmt.Sprint("-worker-timeout=", s.workerTimeout),
 		fmt.Sprint("-counter=", s.counter),
 		fmt.Sprint("-sources=", max(1, s.sources)),
 		fmt.Sprint("-files=", s.files),
@@ -55,6 +58,7 @@ func runWorker(ctx context.Context, args []string) error {
 	flags.IntVar(&s.streams, "streams", 1, "")
 	flags.IntVar(&s.parallelism, "parallelism", 1, "")
 	flags.DurationVar(&s.interval, "interval", 0, "")
+	flags.DurationVar(&s.workerTimeout, "worker-timeout", 0, "")
 	flags.BoolVar(&s.counter, "counter", false, "")
 	flags.IntVar(&s.sources, "sources", 1, "")
 	flags.IntVar(&s.files, "files", 0, "")
@@ -68,7 +72,9 @@ func runWorker(ctx context.Context, args []string) error {
 }
 
 func (s shape) job(name string) *worker.Job {
-	job := worker.NewJob(worker.JobSpec{Name: name, Interval: s.interval, FromSavepoint: s.savepoint})
+	job := worker.NewJob(worker.JobSpec{
+		Name: name, Interval: s.interval, WorkerTimeout: s.workerTimeout, FromSavepoint: s.savepoint,
+	})
 	source := worker.Source[int64]{Parallelism: s.parallelism, Discover: s.discover, Read: s.read}
 	numbers := worker.AddSource(job, "source", source)
 	for i := 1; i < s.sources; i++ {
