@@ -97,6 +97,8 @@ func addPipeJobFlags(flags *pflag.FlagSet, cfg *pipe.Config) {
 	flags.Uint64Var(&cfg.Revision, "revision", 0, "a higher `N` takes the job over with a changed command")
 	flags.DurationVar(&cfg.CommitTimeout, "commit-timeout", 0, "try publishing again after this long (default 5m)")
 	flags.DurationVar(&cfg.DiscoverTimeout, "discover-timeout", 0, "try listing again after this long (default 5m)")
+	flags.DurationVar(&cfg.WorkerTimeout, "worker-timeout", 0,
+		"move a worker's tasks when it has been silent for this long (default 5s)")
 	flags.StringVar(&cfg.FromSavepoint, "from-savepoint", "", "start a new job from the savepoint at this `URL`")
 	flags.BoolVar(&cfg.Output.AssumeCommitted, "assume-committed", false,
 		"the saved job has finished, so the savepoint's own output is published")

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/coordd/coordd/internal/cli/text"
 	"github.com/coordd/coordd/internal/files/input"
@@ -47,6 +48,8 @@ func (c *Config) checkValues() error {
 		return errors.New("--interval must be above zero, such as 1s")
 	case min(c.BlockTimeout, c.CommitTimeout, c.DiscoverTimeout) < 0:
 		return errors.New("--block-timeout, --commit-timeout and --discover-timeout cannot be negative")
+	case c.WorkerTimeout != 0 && (c.WorkerTimeout < 100*time.Millisecond || c.WorkerTimeout > 15*time.Second):
+		return errors.New("--worker-timeout must be from 100ms to 15s")
 	case c.Rate < 0 || math.IsNaN(c.Rate) || math.IsInf(c.Rate, 0):
 		return errors.New("--rate must be a number of records per second, or 0 for no limit")
 	case len(c.OKExit) == 0 || slices.Min(c.OKExit) < 0 || slices.Max(c.OKExit) > 255:

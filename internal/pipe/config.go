@@ -45,6 +45,7 @@ type Config struct {
 	Parallelism                    int
 	Interval                       time.Duration
 	CommitTimeout, DiscoverTimeout time.Duration
+	WorkerTimeout                  time.Duration
 	Revision                       uint64
 	FromSavepoint                  string
 

@@ -59,7 +59,8 @@ func (c *Config) spec() worker.JobSpec {
 	}
 	return worker.JobSpec{
 		Name: c.Job, Revision: c.Revision, Interval: c.Interval, FromSavepoint: c.FromSavepoint,
-		CommitTimeout: c.CommitTimeout, DiscoverTimeout: c.DiscoverTimeout, Properties: properties,
+		CommitTimeout: c.CommitTimeout, DiscoverTimeout: c.DiscoverTimeout, WorkerTimeout: c.WorkerTimeout,
+		Properties: properties,
 	}
 }
 

@@ -49,6 +49,7 @@ func TestPipeRefuses(t *testing.T) {
 			{2, "--exclude", []string{"--exclude", "[a"}},
 			{2, "--compress", []string{"--compress", "zip"}},
 			{2, "--commit-timeout", []string{"--commit-timeout", "-1s"}},
+			{2, "--worker-timeout", []string{"--worker-timeout", "1ms"}},
 			{2, "--roll-time", []string{"--roll-time", "-1s"}},
 			{2, "--follow", []string{"--follow", "--watch"}},
 			{2, "--follow", []string{"--follow", "--mirror"}},
