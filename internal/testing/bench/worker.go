@@ -4,6 +4,7 @@ import (
 	"context"
 	"flag"
 	"fmt"
+	"io"
 	"strconv"
 	"time"
 
@@ -131,4 +132,33 @@ func openCounter(ctx context.Context, t *worker.Task, _ *worker.Output[struct{}]
 		}
 		return counts.Put(keyOf(n), count+1)
 	}}, err
+}
+
+// openFiles keeps files as an LSM tree might. At each checkpoint every second subtask drops one from the middle and
+// adds a new one, which with 50 files is 1% of all.
+func (s shape) openFiles(_ context.Context, t *worker.Task, _ *worker.Output[struct{}]) (worker.Handler[int64], error) {
+	var ids []string
+	made := 0
+	content := make([]byte, 33<<10) // too much to be inline
+	write := func(_ context.Context, w io.Writer) error {
+		_, err := w.Write(content)
+		return err
+	}
+	return worker.Handler[int64]{
+		Process: func(context.Context, int64) error { return nil },
+		Snapshot: func(_ context.Context, snapshot *worker.Snapshot) error {
+			if middle := len(ids) / 2; len(ids) > 0 && (snapshot.ID+uint64(t.Index))%2 == 0 {
+				ids = append(ids[:middle], ids[middle+1:]...)
+			}
+			for ; len(ids) < s.files; made++ {
+				ids = append(ids, fmt.Sprintf("%d-%06d.sst", t.Index, made))
+			}
+			for _, id := range ids {
+				if err := snapshot.AddFile("tables", worker.File{ID: id, Write: write}); err != nil {
+					return err
+				}
+			}
+			return nil
+		},
+	}, nil
 }
