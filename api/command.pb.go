@@ -518,6 +518,8 @@ type Command_Complete struct {
 	Imported []*Commit `protobuf:"bytes,4,rep,name=imported,proto3" json:"imported,omitempty"`
 	// The first part of Commit.sink, in the commits that this command adds to the outbox.
 	ClusterId string `protobuf:"bytes,5,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
+	// An import's split orders. Needs format 2.
+	SplitOrders []*SplitOrder `protobuf:"bytes,15,rep,name=split_orders,json=splitOrders,proto3" json:"split_orders,omitempty"`
 	// A retained checkpoint, and the pieces that this one has in common with it. They are left out of checkpoint.
 	// Both need format 2.
 	Base          uint64           `protobuf:"varint,6,opt,name=base,proto3" json:"base,omitempty"`
@@ -589,6 +591,13 @@ func (x *Command_Complete) GetClusterId() string {
 		return x.ClusterId
 	}
 	return ""
+}
+
+func (x *Command_Complete) GetSplitOrders() []*SplitOrder {
+	if x != nil {
+		return x.SplitOrders
+	}
+	return nil
 }
 
 func (x *Command_Complete) GetBase() uint64 {
@@ -1008,7 +1017,7 @@ var File_coordd_v1_command_proto protoreflect.FileDescriptor
 
 const file_coordd_v1_command_proto_rawDesc = "" +
 	"\n" +
-	"\x17coordd/v1/command.proto\x12\tcoordd.v1\x1a\x1acoordd/v1/checkpoint.proto\x1a\x18coordd/v1/election.proto\x1a\x16coordd/v1/record.proto\x1a\x14coordd/v1/spec.proto\"\xb1\x0e\n" +
+	"\x17coordd/v1/command.proto\x12\tcoordd.v1\x1a\x1acoordd/v1/checkpoint.proto\x1a\x18coordd/v1/election.proto\x1a\x16coordd/v1/record.proto\x1a\x14coordd/v1/spec.proto\x1a\x15coordd/v1/split.proto\"\xeb\x0e\n" +
 	"\aCommand\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12\x15\n" +
 	"\x06job_id\x18\x02 \x01(\x04R\x05jobId\x12\x14\n" +
@@ -1038,7 +1047,7 @@ const file_coordd_v1_command_proto_rawDesc = "" +
 	"\x05nonce\x18\x01 \x01(\x04R\x05nonce\x12\x14\n" +
 	"\x05cause\x18\x02 \x01(\tR\x05cause\x12,\n" +
 	"\aupgrade\x18\x03 \x01(\v2\x12.coordd.v1.JobSpecR\aupgrade\x122\n" +
-	"\x15allow_unmatched_state\x18\x04 \x01(\bR\x13allowUnmatchedState\x1a\xac\x02\n" +
+	"\x15allow_unmatched_state\x18\x04 \x01(\bR\x13allowUnmatchedState\x1a\xe6\x02\n" +
 	"\bComplete\x125\n" +
 	"\n" +
 	"checkpoint\x18\x01 \x01(\v2\x15.coordd.v1.CheckpointR\n" +
@@ -1047,7 +1056,8 @@ const file_coordd_v1_command_proto_rawDesc = "" +
 	"\x03pin\x18\x03 \x03(\tR\x03pin\x12-\n" +
 	"\bimported\x18\x04 \x03(\v2\x11.coordd.v1.CommitR\bimported\x12\x1d\n" +
 	"\n" +
-	"cluster_id\x18\x05 \x01(\tR\tclusterId\x12\x12\n" +
+	"cluster_id\x18\x05 \x01(\tR\tclusterId\x128\n" +
+	"\fsplit_orders\x18\x0f \x03(\v2\x15.coordd.v1.SplitOrderR\vsplitOrders\x12\x12\n" +
 	"\x04base\x18\x06 \x01(\x04R\x04base\x120\n" +
 	"\x06reused\x18\a \x03(\v2\x18.coordd.v1.Command.ReuseR\x06reused\x1as\n" +
 	"\x05Reuse\x12\x1a\n" +
@@ -1119,7 +1129,8 @@ var file_coordd_v1_command_proto_goTypes = []any{
 	(*Origin)(nil),               // 17: coordd.v1.Origin
 	(*Checkpoint)(nil),           // 18: coordd.v1.Checkpoint
 	(*Commit)(nil),               // 19: coordd.v1.Commit
-	(*Tagged)(nil),               // 20: coordd.v1.Tagged
+	(*SplitOrder)(nil),           // 20: coordd.v1.SplitOrder
+	(*Tagged)(nil),               // 21: coordd.v1.Tagged
 }
 var file_coordd_v1_command_proto_depIdxs = []int32{
 	12, // 0: coordd.v1.Command.confirmed:type_name -> coordd.v1.CommitToken
@@ -1140,13 +1151,14 @@ var file_coordd_v1_command_proto_depIdxs = []int32{
 	18, // 15: coordd.v1.Command.Complete.checkpoint:type_name -> coordd.v1.Checkpoint
 	6,  // 16: coordd.v1.Command.Complete.committables:type_name -> coordd.v1.Command.Committables
 	19, // 17: coordd.v1.Command.Complete.imported:type_name -> coordd.v1.Commit
-	5,  // 18: coordd.v1.Command.Complete.reused:type_name -> coordd.v1.Command.Reuse
-	20, // 19: coordd.v1.Command.Committables.items:type_name -> coordd.v1.Tagged
-	20, // [20:20] is the sub-list for method output_type
-	20, // [20:20] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	20, // 18: coordd.v1.Command.Complete.split_orders:type_name -> coordd.v1.SplitOrder
+	5,  // 19: coordd.v1.Command.Complete.reused:type_name -> coordd.v1.Command.Reuse
+	21, // 20: coordd.v1.Command.Committables.items:type_name -> coordd.v1.Tagged
+	21, // [21:21] is the sub-list for method output_type
+	21, // [21:21] is the sub-list for method input_type
+	21, // [21:21] is the sub-list for extension type_name
+	21, // [21:21] is the sub-list for extension extendee
+	0,  // [0:21] is the sub-list for field type_name
 }
 
 func init() { file_coordd_v1_command_proto_init() }
@@ -1158,6 +1170,7 @@ func file_coordd_v1_command_proto_init() {
 	file_coordd_v1_election_proto_init()
 	file_coordd_v1_record_proto_init()
 	file_coordd_v1_spec_proto_init()
+	file_coordd_v1_split_proto_init()
 	file_coordd_v1_command_proto_msgTypes[0].OneofWrappers = []any{
 		(*Command_Create_)(nil),
 		(*Command_BeginEpoch_)(nil),

@@ -95,6 +95,8 @@ const (
 	OperationKind_OPERATION_KIND_STOP        OperationKind = 2
 	OperationKind_OPERATION_KIND_RESCALE     OperationKind = 3
 	OperationKind_OPERATION_KIND_RESUME      OperationKind = 4
+	// Gives a split order. Needs format 2.
+	OperationKind_OPERATION_KIND_STEER OperationKind = 5
 )
 
 // Enum value maps for OperationKind.
@@ -105,6 +107,7 @@ var (
 		2: "OPERATION_KIND_STOP",
 		3: "OPERATION_KIND_RESCALE",
 		4: "OPERATION_KIND_RESUME",
+		5: "OPERATION_KIND_STEER",
 	}
 	OperationKind_value = map[string]int32{
 		"OPERATION_KIND_UNSPECIFIED": 0,
@@ -112,6 +115,7 @@ var (
 		"OPERATION_KIND_STOP":        2,
 		"OPERATION_KIND_RESCALE":     3,
 		"OPERATION_KIND_RESUME":      4,
+		"OPERATION_KIND_STEER":       5,
 	}
 )
 
@@ -172,7 +176,9 @@ type JobRecord struct {
 	// The nonce of the command that began the epoch.
 	EpochNonce uint64 `protobuf:"varint,16,opt,name=epoch_nonce,json=epochNonce,proto3" json:"epoch_nonce,omitempty"`
 	// The request that created the job from a backup.
-	CreatedBy     string `protobuf:"bytes,17,opt,name=created_by,json=createdBy,proto3" json:"created_by,omitempty"`
+	CreatedBy string `protobuf:"bytes,17,opt,name=created_by,json=createdBy,proto3" json:"created_by,omitempty"`
+	// Those in force and the latest that ended, by number. Needs format 2.
+	SplitOrders   []*SplitOrder `protobuf:"bytes,30,rep,name=split_orders,json=splitOrders,proto3" json:"split_orders,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -326,6 +332,13 @@ func (x *JobRecord) GetCreatedBy() string {
 	return ""
 }
 
+func (x *JobRecord) GetSplitOrders() []*SplitOrder {
+	if x != nil {
+		return x.SplitOrders
+	}
+	return nil
+}
+
 // Origin is the savepoint that a job starts from.
 type Origin struct {
 	state               protoimpl.MessageState `protogen:"open.v1"`
@@ -460,7 +473,9 @@ type Operation struct {
 	Error []byte `protobuf:"bytes,9,opt,name=error,proto3" json:"error,omitempty"`
 	// For a rescale, the accepting leader's limit on the job's subtasks. Zero means all the limits of format 1.
 	// Needs format 2.
-	MaxSubtasks   uint32 `protobuf:"varint,10,opt,name=max_subtasks,json=maxSubtasks,proto3" json:"max_subtasks,omitempty"`
+	MaxSubtasks uint32 `protobuf:"varint,10,opt,name=max_subtasks,json=maxSubtasks,proto3" json:"max_subtasks,omitempty"`
+	// For a steer: the order as asked, and once it is accepted, with its number. Needs format 2.
+	SplitOrder    *SplitOrder `protobuf:"bytes,11,opt,name=split_order,json=splitOrder,proto3" json:"split_order,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -565,11 +580,18 @@ func (x *Operation) GetMaxSubtasks() uint32 {
 	return 0
 }
 
+func (x *Operation) GetSplitOrder() *SplitOrder {
+	if x != nil {
+		return x.SplitOrder
+	}
+	return nil
+}
+
 var File_coordd_v1_record_proto protoreflect.FileDescriptor
 
 const file_coordd_v1_record_proto_rawDesc = "" +
 	"\n" +
-	"\x16coordd/v1/record.proto\x12\tcoordd.v1\x1a\x1acoordd/v1/checkpoint.proto\x1a\x14coordd/v1/spec.proto\"\xe4\x04\n" +
+	"\x16coordd/v1/record.proto\x12\tcoordd.v1\x1a\x1acoordd/v1/checkpoint.proto\x1a\x14coordd/v1/spec.proto\x1a\x15coordd/v1/split.proto\"\x9e\x05\n" +
 	"\tJobRecord\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12&\n" +
 	"\x04spec\x18\x02 \x01(\v2\x12.coordd.v1.JobSpecR\x04spec\x12&\n" +
@@ -593,7 +615,8 @@ const file_coordd_v1_record_proto_rawDesc = "" +
 	"\vepoch_nonce\x18\x10 \x01(\x04R\n" +
 	"epochNonce\x12\x1d\n" +
 	"\n" +
-	"created_by\x18\x11 \x01(\tR\tcreatedBy\"n\n" +
+	"created_by\x18\x11 \x01(\tR\tcreatedBy\x128\n" +
+	"\fsplit_orders\x18\x1e \x03(\v2\x15.coordd.v1.SplitOrderR\vsplitOrders\"n\n" +
 	"\x06Origin\x12\x10\n" +
 	"\x03url\x18\x01 \x01(\fR\x03url\x12\x1e\n" +
 	"\n" +
@@ -602,7 +625,7 @@ const file_coordd_v1_record_proto_rawDesc = "" +
 	"\x15allow_unmatched_state\x18\x03 \x01(\bR\x13allowUnmatchedState\"E\n" +
 	"\vParallelism\x12\x1a\n" +
 	"\boperator\x18\x01 \x01(\tR\boperator\x12\x1a\n" +
-	"\bsubtasks\x18\x02 \x01(\rR\bsubtasks\"\xe4\x02\n" +
+	"\bsubtasks\x18\x02 \x01(\rR\bsubtasks\"\x9c\x03\n" +
 	"\tOperation\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12,\n" +
 	"\x04kind\x18\x02 \x01(\x0e2\x18.coordd.v1.OperationKindR\x04kind\x120\n" +
@@ -616,7 +639,9 @@ const file_coordd_v1_record_proto_rawDesc = "" +
 	"\x05ended\x18\b \x01(\bR\x05ended\x12\x14\n" +
 	"\x05error\x18\t \x01(\fR\x05error\x12!\n" +
 	"\fmax_subtasks\x18\n" +
-	" \x01(\rR\vmaxSubtasks*\x90\x01\n" +
+	" \x01(\rR\vmaxSubtasks\x126\n" +
+	"\vsplit_order\x18\v \x01(\v2\x15.coordd.v1.SplitOrderR\n" +
+	"splitOrder*\x90\x01\n" +
 	"\x05Phase\x12\x10\n" +
 	"\fPHASE_ACTIVE\x10\x00\x12\x13\n" +
 	"\x0fPHASE_IMPORTING\x10\x01\x12\x12\n" +
@@ -624,13 +649,14 @@ const file_coordd_v1_record_proto_rawDesc = "" +
 	"\x0fPHASE_FINISHING\x10\x03\x12\x11\n" +
 	"\rPHASE_STOPPED\x10\x04\x12\x12\n" +
 	"\x0ePHASE_FINISHED\x10\x05\x12\x10\n" +
-	"\fPHASE_FAILED\x10\x06*\x9d\x01\n" +
+	"\fPHASE_FAILED\x10\x06*\xb7\x01\n" +
 	"\rOperationKind\x12\x1e\n" +
 	"\x1aOPERATION_KIND_UNSPECIFIED\x10\x00\x12\x1c\n" +
 	"\x18OPERATION_KIND_SAVEPOINT\x10\x01\x12\x17\n" +
 	"\x13OPERATION_KIND_STOP\x10\x02\x12\x1a\n" +
 	"\x16OPERATION_KIND_RESCALE\x10\x03\x12\x19\n" +
-	"\x15OPERATION_KIND_RESUME\x10\x04B\x1eZ\x1cgithub.com/coordd/coordd/apib\x06proto3"
+	"\x15OPERATION_KIND_RESUME\x10\x04\x12\x18\n" +
+	"\x14OPERATION_KIND_STEER\x10\x05B\x1eZ\x1cgithub.com/coordd/coordd/apib\x06proto3"
 
 var (
 	file_coordd_v1_record_proto_rawDescOnce sync.Once
@@ -657,7 +683,8 @@ var file_coordd_v1_record_proto_goTypes = []any{
 	(*Checkpoint)(nil),        // 7: coordd.v1.Checkpoint
 	(*CheckpointSummary)(nil), // 8: coordd.v1.CheckpointSummary
 	(*Commit)(nil),            // 9: coordd.v1.Commit
-	(*Savepoint)(nil),         // 10: coordd.v1.Savepoint
+	(*SplitOrder)(nil),        // 10: coordd.v1.SplitOrder
+	(*Savepoint)(nil),         // 11: coordd.v1.Savepoint
 }
 var file_coordd_v1_record_proto_depIdxs = []int32{
 	6,  // 0: coordd.v1.JobRecord.spec:type_name -> coordd.v1.JobSpec
@@ -667,14 +694,16 @@ var file_coordd_v1_record_proto_depIdxs = []int32{
 	9,  // 4: coordd.v1.JobRecord.outbox:type_name -> coordd.v1.Commit
 	5,  // 5: coordd.v1.JobRecord.operations:type_name -> coordd.v1.Operation
 	3,  // 6: coordd.v1.JobRecord.origin:type_name -> coordd.v1.Origin
-	1,  // 7: coordd.v1.Operation.kind:type_name -> coordd.v1.OperationKind
-	4,  // 8: coordd.v1.Operation.parallelism:type_name -> coordd.v1.Parallelism
-	10, // 9: coordd.v1.Operation.pinned:type_name -> coordd.v1.Savepoint
-	10, // [10:10] is the sub-list for method output_type
-	10, // [10:10] is the sub-list for method input_type
-	10, // [10:10] is the sub-list for extension type_name
-	10, // [10:10] is the sub-list for extension extendee
-	0,  // [0:10] is the sub-list for field type_name
+	10, // 7: coordd.v1.JobRecord.split_orders:type_name -> coordd.v1.SplitOrder
+	1,  // 8: coordd.v1.Operation.kind:type_name -> coordd.v1.OperationKind
+	4,  // 9: coordd.v1.Operation.parallelism:type_name -> coordd.v1.Parallelism
+	11, // 10: coordd.v1.Operation.pinned:type_name -> coordd.v1.Savepoint
+	10, // 11: coordd.v1.Operation.split_order:type_name -> coordd.v1.SplitOrder
+	12, // [12:12] is the sub-list for method output_type
+	12, // [12:12] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_coordd_v1_record_proto_init() }
@@ -684,6 +713,7 @@ func file_coordd_v1_record_proto_init() {
 	}
 	file_coordd_v1_checkpoint_proto_init()
 	file_coordd_v1_spec_proto_init()
+	file_coordd_v1_split_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

@@ -209,7 +209,7 @@ func shallowCopy(r *api.JobRecord) *api.JobRecord {
 		Epoch: r.Epoch, EpochCause: r.EpochCause, EpochNonce: r.EpochNonce,
 		FirstId: r.FirstId, EndId: r.EndId, LastCompleted: r.LastCompleted,
 		Retained: r.Retained, History: r.History, Outbox: r.Outbox, Operations: r.Operations,
-		Failures: r.Failures, Origin: r.Origin, CreatedBy: r.CreatedBy,
+		Failures: r.Failures, Origin: r.Origin, CreatedBy: r.CreatedBy, SplitOrders: r.SplitOrders,
 	}
 }
 

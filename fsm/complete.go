@@ -9,6 +9,7 @@ import (
 	"github.com/coordd/coordd/checkpoint"
 	"github.com/coordd/coordd/internal/model/filekey"
 	"github.com/coordd/coordd/internal/model/record"
+	"github.com/coordd/coordd/internal/model/steering"
 	"github.com/coordd/coordd/internal/model/reuse"
 )
 
@@ -46,6 +47,11 @@ func (c *change) complete(cmd *api.Command_Complete) error {
 	summary.EpochCause, c.EpochCause = c.EpochCause, ""
 	c.History = appendBounded(c.History, summary, keptHistory)
 
+	// Before any pin, so that a savepoint holds each split order either in its state or as waiting.
+	c.SplitOrders = steering.Settle(c.SplitOrders, done)
+	if c.Origin != nil {
+		c.SplitOrders = cmd.SplitOrders
+	}
 	c.Origin = nil
 	switch done.Kind {
 	case api.CheckpointKind_CHECKPOINT_KIND_STOP:

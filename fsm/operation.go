@@ -8,6 +8,7 @@ import (
 	"github.com/coordd/coordd/internal/model/graph"
 	"github.com/coordd/coordd/internal/model/record"
 	"github.com/coordd/coordd/internal/model/refusal"
+	"github.com/coordd/coordd/internal/model/steering"
 )
 
 const (
@@ -16,7 +17,7 @@ const (
 	keptOperations = 64
 )
 
-// accept records a client's request. A resume is carried out at once; later commands carry out the others.
+// accept records a client's request. A resume or a steer ends at once; later commands carry out the others.
 func (c *change) accept(request *api.Operation) error {
 	op := copyOperation(request)
 	op.Pinned, op.Ended, op.Error = nil, false, nil
@@ -39,6 +40,12 @@ func (c *change) accept(request *api.Operation) error {
 			return err
 		}
 		op.Ended, op.Checkpoint = true, record.Latest(c.JobRecord).GetId()
+	case api.OperationKind_OPERATION_KIND_STEER:
+		orders, err := steering.Accept(c.JobRecord, op.SplitOrder)
+		if err != nil {
+			return err
+		}
+		c.SplitOrders, op.SplitOrder, op.Ended = orders, orders[len(orders)-1], true
 	default:
 		return refusal.New(refusal.Invalid, "operation kind %d is unknown", op.Kind)
 	}
@@ -181,5 +188,6 @@ func copyOperation(op *api.Operation) *api.Operation {
 	return &api.Operation{
 		Id: op.Id, Kind: op.Kind, DeadlineUnixMicros: op.DeadlineUnixMicros, Url: op.Url, Parallelism: op.Parallelism,
 		Checkpoint: op.Checkpoint, Pinned: op.Pinned, Ended: op.Ended, Error: op.Error, MaxSubtasks: op.MaxSubtasks,
+		SplitOrder: op.SplitOrder,
 	}
 }

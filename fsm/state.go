@@ -87,6 +87,7 @@ func SavepointOf(r *api.JobRecord, clusterID, operationID string) *api.Savepoint
 		Spec:        r.Spec,
 		Checkpoint:  cmp.Or(record.Latest(r), &api.Checkpoint{}),
 		Outbox:      r.Outbox,
+		SplitOrders: r.SplitOrders,
 	}
 }
 

@@ -30,9 +30,10 @@ func (j *Job) onImported(in Imported) {
 		}
 	}
 	j.epoch.imported = &api.Command_Complete{
-		Checkpoint: first,
-		Imported:   graph.Committable(spec, saved.Outbox),
-		ClusterId:  j.config.ClusterID,
+		Checkpoint:  first,
+		Imported:    graph.Committable(spec, saved.Outbox),
+		ClusterId:   j.config.ClusterID,
+		SplitOrders: saved.SplitOrders,
 	}
 }
 

@@ -94,9 +94,10 @@ func (t *term) checkImport(spec *api.JobSpec, saved *api.Savepoint, origin *api.
 		return graph.Operator(spec, op.Name) == nil
 	})
 	complete := &api.Command_Complete{
-		Checkpoint: imported,
-		Imported:   graph.Committable(spec, saved.Outbox),
-		ClusterId:  t.raft.ClusterID(),
+		Checkpoint:  imported,
+		Imported:    graph.Committable(spec, saved.Outbox),
+		ClusterId:   t.raft.ClusterID(),
+		SplitOrders: saved.SplitOrders,
 	}
 	_, err := fsm.Encode(&api.Command{Change: &api.Command_Complete_{Complete: complete}}, t.raft.Format())
 	if err != nil {
