@@ -15,7 +15,6 @@ import (
 	"os/exec"
 	"os/signal"
 	"path/filepath"
-	"runtime"
 	"strconv"
 	"strings"
 	"syscall"
@@ -23,6 +22,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/coordd/coordd/internal/testing/benchconnectors/peer"
 	"github.com/coordd/coordd/internal/testing/pgtest"
 )
 
@@ -182,10 +182,7 @@ func (b *bench) measure(cmd *exec.Cmd, events int) (r result, err error) {
 	if err != nil {
 		return r, err
 	}
-	r.took, r.mebibytes = time.Duration(nanoseconds), float64(cmd.ProcessState.SysUsage().(*syscall.Rusage).Maxrss)/1024
-	if runtime.GOOS == "darwin" {
-		r.mebibytes /= 1024 // It counts bytes, where Linux counts KiB.
-	}
+	r.took, r.mebibytes = time.Duration(nanoseconds), peer.PeakMebibytes(cmd.ProcessState)
 	file, err := os.Open(b.output())
 	if err != nil {
 		return r, err

@@ -3,12 +3,12 @@ package main
 import (
 	"context"
 	"embed"
-	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strconv"
 
+	"github.com/coordd/coordd/internal/testing/benchconnectors/peer"
 	"github.com/coordd/coordd/internal/testing/pgtest"
 )
 
@@ -16,29 +16,12 @@ import (
 var peerSources embed.FS
 
 // buildPeer gets Debezium from Maven Central and compiles the program around it.
-func (b *bench) buildPeer(ctx context.Context) error {
+func (b *bench) buildPeer(ctx context.Context) (err error) {
 	if err := os.CopyFS(b.dir, peerSources); err != nil {
 		return err
 	}
-	dir := filepath.Join(b.dir, "debezium")
-	run := func(program string, args ...string) error {
-		cmd := exec.CommandContext(ctx, program, args...)
-		cmd.Dir = dir
-		if out, err := cmd.CombinedOutput(); err != nil {
-			return fmt.Errorf("%s: %w\n%s", program, err, out)
-		}
-		return nil
-	}
-	const listJars = "org.apache.maven.plugins:maven-dependency-plugin:3.6.1:build-classpath"
-	if err := run("mvn", "-B", "-q", listJars, "-Dmdep.outputFile=jars"); err != nil {
-		return err
-	}
-	jars, err := os.ReadFile(filepath.Join(dir, "jars"))
-	if err != nil {
-		return err
-	}
-	b.classPath = dir + ":" + string(jars)
-	return run("javac", "-Xlint", "-Werror", "-cp", b.classPath, "Peer.java")
+	b.classPath, err = peer.Build(ctx, filepath.Join(b.dir, "debezium"))
+	return err
 }
 
 // peer runs Debezium with schemas left out of its JSON, and with larger batches and shorter pauses than its defaults.
