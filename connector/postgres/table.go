@@ -34,6 +34,9 @@ type column struct {
 	// Type is the type in SQL, with any length or precision. Collation is a COLLATE clause, or empty.
 	Type, Collation     string
 	NotNull, HasDefault bool
+	// Modifier encodes the length or precision, or is -1. Dimensions is how many an array was declared with, or 0.
+	Modifier   int32
+	Dimensions int
 }
 
 // findTable looks up a name as SQL does: it may have a schema, and counts as lower case unless it is in double quotes.
@@ -75,6 +78,7 @@ func describeTable(ctx context.Context, db querier, oid uint32) (*table, error) 
 		SELECT nspname, relname, relkind = 'p', relreplident::text,
 			(SELECT json_agg(json_build_object(
 				'Name', attname, 'OID', atttypid::int8, 'Type', format_type(atttypid, atttypmod),
+				'Modifier', atttypmod, 'Dimensions', attndims,
 				'NotNull', attnotnull, 'HasDefault', atthasdef OR attidentity <> '',
 				'Collation', ' COLLATE ' || nullif(attcollation, 0)::regcollation) ORDER BY attnum)
 			FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped AND attgenerated = ''),

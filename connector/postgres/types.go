@@ -18,6 +18,9 @@ type valueType struct {
 	array bool
 	// unlimited is the type in SQL without domains, length or precision.
 	unlimited string
+	// modifier and dimensions are those that a domain gives its type, as a column's are.
+	modifier   int32
+	dimensions int
 }
 
 // typeCache looks types up in the catalog, once each. It is safe for concurrent use.
@@ -29,24 +32,27 @@ func (c *typeCache) lookUp(ctx context.Context, db querier, oid uint32) (valueTy
 	}
 	t := valueType{base: oid}
 	var under, element uint32
+	var modifier int32
+	var dimensions int
 	// An array whose elements are not separated by commas, as those of box are not, stays text.
 	err := db.QueryRow(ctx, `
 		SELECT typbasetype, CASE WHEN typinput = 'array_in'::regproc AND typdelim = ',' THEN typelem ELSE 0 END,
-			format_type(oid, -1)
-		FROM pg_type WHERE oid = $1`, oid).Scan(&under, &element, &t.unlimited)
+			format_type(oid, -1), typtypmod, typndims
+		FROM pg_type WHERE oid = $1`, oid).Scan(&under, &element, &t.unlimited, &modifier, &dimensions)
 	switch {
 	case errors.Is(err, pgx.ErrNoRows):
 		// The type was dropped after the change was logged. Its values stay text.
 		err = nil
 	case under != 0:
 		t, err = c.lookUp(ctx, db, under)
+		t.modifier, t.dimensions = max(t.modifier, modifier), max(t.dimensions, dimensions)
 	case element != 0:
 		var inner valueType
 		inner, err = c.lookUp(ctx, db, element)
 		t.array = true
 		// Elements of a domain over an array stay text.
 		if !inner.array {
-			t.base, t.unlimited = inner.base, inner.unlimited+"[]"
+			t.base, t.unlimited, t.modifier = inner.base, inner.unlimited+"[]", inner.modifier
 		}
 	}
 	if err == nil {

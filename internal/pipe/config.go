@@ -103,13 +103,15 @@ func (c *Config) LacksLake() bool {
 func (c *Config) inputConfig() input.Config {
 	in := c.Input
 	in.URL, in.InOrder, in.SkipUnreadableFolders = c.From, c.Output.Mirror, c.Rejects != ""
+	// Making columns of a record checks all that reading would. A rate would cut blocks before that.
+	in.Unchecked = c.outputFormat() == rows.Parquet && len(c.Command) == 0 && c.Rate == 0
 	return in
 }
 
 func (c *Config) outputConfig() filesink.Config {
 	out := c.Output
 	out.To, out.Rejects, out.Format, out.Extension = c.To, c.Rejects, c.sinkFormat(), c.outputFormat().Extension()
-	out.Parquet = c.outputFormat() == rows.Parquet
+	out.Parquet, out.Packed = c.outputFormat() == rows.Parquet, true
 	return out
 }
 

@@ -12,6 +12,8 @@ import (
 	"github.com/coordd/coordd/connector/kafka"
 	"github.com/coordd/coordd/connector/postgres"
 	"github.com/coordd/coordd/internal/files/rows"
+	"github.com/coordd/coordd/internal/pipe/tablesink"
+	"github.com/coordd/coordd/internal/table"
 	"github.com/coordd/coordd/worker"
 )
 
@@ -20,6 +22,10 @@ import (
 type system struct {
 	source func(ctx context.Context, url, job string) (worker.Source[connector.Record], error)
 	sink   func(ctx context.Context, url string) (worker.Sink[connector.Record], error)
+	// tableSink is set in place of sink if the system's tables have types.
+	tableSink func(ctx context.Context, url string, describe tablesink.Describe) (tablesink.Sink, error)
+	// describe is set if the source knows the types of its records.
+	describe func(ctx context.Context, url string) (tablesink.Origin, error)
 	// identity, if set, returns the part of a URL that is fixed for the job's life. Otherwise all of it is.
 	identity func(url string) (string, error)
 	// takesJSON says that the sink's records must be JSON.
@@ -31,20 +37,41 @@ type system struct {
 // systems is by the URL's scheme. Every other URL names files.
 var systems = map[string]*system{
 	"kafka":      {source: kafkaSource, sink: kafka.Sink, identity: kafka.Identity},
-	"postgres":   {source: postgresSource, sink: postgres.Sink, takesJSON: true, oneSplit: true},
-	"postgresql": {source: postgresSource, sink: postgres.Sink, takesJSON: true, oneSplit: true},
-	"iceberg":    {sink: icebergSink, identity: withoutOptions, takesJSON: true},
+	"postgres":   postgresSystem,
+	"postgresql": postgresSystem,
+	"iceberg":    {tableSink: icebergSink, identity: withoutOptions, takesJSON: true},
 }
 
-// IcebergSink is set by coordd-lake. Any other program hands a job that needs it over to that one: see LacksLake.
-var IcebergSink func(ctx context.Context, url string) (worker.Sink[connector.Record], error)
-
-func icebergSink(ctx context.Context, address string) (worker.Sink[connector.Record], error) {
-	if IcebergSink == nil {
-		return worker.Sink[connector.Record]{}, errors.New(
-			"an Iceberg URL starts with iceberg://, and needs coordd-lake")
+// icebergSink works in coordd-lake. Any other program hands a job that needs it over to that one: see LacksLake.
+func icebergSink(ctx context.Context, address string, describe tablesink.Describe) (tablesink.Sink, error) {
+	if tablesink.Iceberg == nil {
+		return tablesink.Sink{}, errors.New("an Iceberg URL starts with iceberg://, and needs coordd-lake")
 	}
-	return IcebergSink(ctx, address)
+	return tablesink.Iceberg(ctx, address, describe)
+}
+
+var postgresSystem = &system{
+	source: postgresSource, sink: postgres.Sink, describe: describePostgres, takesJSON: true, oneSplit: true,
+}
+
+func describePostgres(ctx context.Context, address string) (o tablesink.Origin, _ error) {
+	d, err := postgres.Describe(ctx, address)
+	if err == nil {
+		o.Row, err = table.Parse(d.Row)
+	}
+	if o.Key = d.Key; err == nil {
+		o.Event, err = table.Parse(d.Event)
+	}
+	return o, err
+}
+
+// describeSource returns nil unless the source knows the types of its records, and no command can change them.
+func (c *Config) describeSource() tablesink.Describe {
+	from := systemOf(c.From)
+	if from == nil || from.describe == nil || len(c.Command) > 0 {
+		return nil
+	}
+	return func(ctx context.Context) (tablesink.Origin, error) { return from.describe(ctx, c.From) }
 }
 
 func withoutOptions(address string) (string, error) {
@@ -130,7 +157,7 @@ func (c *Config) checkSystems() error {
 		return errors.New("--rejects takes a directory or an S3 prefix")
 	case from == systems["kafka"] && fromPlace == toPlace:
 		return errors.New("--from and --to name one topic, so the job would read its own output")
-	case c.untouched && c.Rejects != "":
+	case c.untouched && c.Rejects != "" && to.tableSink == nil:
 		return errors.New("--rejects has no use here: with no command and no --format, records pass untouched")
 	case to != nil && in.Watch && c.Rejects == "":
 		return errors.New("--watch keeps its list of taken files in a directory, and --to is none; " +

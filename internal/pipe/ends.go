@@ -2,6 +2,7 @@ package pipe
 
 import (
 	"context"
+	"time"
 
 	"github.com/coordd/coordd/connector"
 	"github.com/coordd/coordd/internal/files/rows"
@@ -30,8 +31,8 @@ type sink interface {
 // writer is one attempt of a subtask of the sink. The step writes to it from the goroutine that reads.
 type writer interface {
 	step.Output
-	// admit returns an error for output that the sink cannot write, as step.Config.Accepts describes.
-	admit(context.Context, rows.Batch) error
+	// admit is step.Config.Admit, for the output of a block that was read at readAt.
+	admit(ctx context.Context, records rows.Batch, readAt time.Time) ([]byte, error)
 	// keep turns a result into what the source emits. Unless the block has failed, its output is what was written
 	// since Begin.
 	keep(*reader, result) (delivery, error)

@@ -159,9 +159,7 @@ func (p *Pipe) plainFailure(err error) error {
 
 // adviseOnFault returns the job's cause of failure, with every way on.
 func (c *Config) adviseOnFault(at place, f *fault) error {
-	ways := []string{
-		fmt.Sprintf("add --revision %d --rejects DIR to this command, to set bad input aside", c.Revision+1),
-	}
+	ways := []string{c.howToReject()}
 	if systemOf(c.From) == nil {
 		ways = append(ways,
 			fmt.Sprintf("add --give-up %s to this command, to read no more of that file", shellWord(at.url)))
@@ -199,6 +197,10 @@ func (c *Config) HowToForget() string {
 
 func (c *Config) howToStartAnew() string {
 	return fmt.Sprintf("start anew (%s, and empty the output)", c.HowToForget())
+}
+
+func (c *Config) howToReject() string {
+	return fmt.Sprintf("add --revision %d --rejects DIR to this command, to set bad input aside", c.Revision+1)
 }
 
 func (c *Config) howToResume() string {

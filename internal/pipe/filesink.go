@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"time"
 
 	"github.com/hashicorp/go-hclog"
 
@@ -26,6 +27,11 @@ func openFileSink(ctx context.Context, p *Pipe) (*fileSink, error) {
 	options.Job, options.Log = p.job, p.Log
 	if files, ok := p.source.(*fileSource); ok && len(p.Command) == 0 {
 		options.SuggestSchema = files.files.FindSchema
+	} else if describe := p.describeSource(); describe != nil {
+		options.SuggestSchema = func(ctx context.Context) (table.Schema, error) {
+			origin, err := describe(ctx)
+			return origin.Event, err
+		}
 	}
 	files, err := filesink.New(ctx, options)
 	return &fileSink{pipe: p, files: files}, err
@@ -105,14 +111,14 @@ type fileWriter struct {
 }
 
 // admit shows the schema in the log, since the user may not have chosen it.
-func (w *fileWriter) admit(ctx context.Context, records rows.Batch) error {
-	err := w.files.Admit(ctx, records)
-	if errors.As(err, new(*table.FieldError)) && !w.refused {
+func (w *fileWriter) admit(ctx context.Context, records rows.Batch, _ time.Time) ([]byte, error) {
+	kept, err := w.files.Pack(ctx, records)
+	if errors.As(err, new(*table.FieldError)) && !w.refused && !records.Unchecked {
 		w.refused = true
 		w.log.Warn("records do not fit the schema; another takes --schema and a higher --revision",
 			"schema", w.files.Schema().String())
 	}
-	return err
+	return kept, err
 }
 
 func (w *fileWriter) handler() worker.Handler[delivery] { return withoutProcess(w.sink) }

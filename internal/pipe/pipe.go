@@ -175,7 +175,7 @@ func (p *Pipe) work(ctx context.Context, node Node) error {
 
 func (p *Pipe) declare() *worker.Job {
 	job := worker.NewJob(p.spec())
-	if p.untouched {
+	if p.untouched && p.Rejects == "" {
 		p.declareUntouched(job, p.source.(*recordSource), p.sink.(*recordSink))
 		return job
 	}

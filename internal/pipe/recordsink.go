@@ -6,10 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"time"
 
 	"github.com/coordd/coordd/connector"
 	"github.com/coordd/coordd/internal/files/rows"
 	filesink "github.com/coordd/coordd/internal/files/sink"
+	"github.com/coordd/coordd/internal/pipe/tablesink"
 	"github.com/coordd/coordd/worker"
 )
 
@@ -20,6 +22,8 @@ const maxRunOutput = 1 << 30
 type recordSink struct {
 	pipe    *Pipe
 	records worker.Sink[connector.Record]
+	// newCheck is nil unless the sink can tell which records do not fit.
+	newCheck func(context.Context) (tablesink.Check, error)
 	// rejects is nil without --rejects. It has an operator of its own, because its commits are not the system's.
 	rejects *fileSink
 	// rejectWriters holds that operator's writer for each attempt.
@@ -28,7 +32,14 @@ type recordSink struct {
 
 func openRecordSink(ctx context.Context, p *Pipe) (_ *recordSink, err error) {
 	s := &recordSink{pipe: p}
-	if s.records, err = systemOf(p.To).sink(ctx, p.To); err != nil {
+	if to := systemOf(p.To); to.tableSink != nil {
+		var sink tablesink.Sink
+		sink, err = to.tableSink(ctx, p.To, p.describeSource())
+		s.records, s.newCheck = p.advisingOnMisfits(sink.Sink), sink.NewCheck
+	} else {
+		s.records, err = to.sink(ctx, p.To)
+	}
+	if err != nil {
 		return nil, fmt.Errorf("--to: %w", err)
 	}
 	if p.Rejects != "" {
@@ -59,12 +70,16 @@ func (s *recordSink) rejectsOperator() worker.Sink[delivery] {
 	return worker.Sink[delivery]{KeyGroups: maxParallelism, Open: open, Commit: s.rejects.commit}
 }
 
-func (s *recordSink) open(ctx context.Context, task *worker.Task) (writer, error) {
-	h, err := s.records.Open(ctx, task, nil) // A sink emits nothing.
-	if err != nil {
-		return nil, err
+func (s *recordSink) open(ctx context.Context, task *worker.Task) (_ writer, err error) {
+	w := &recordWriter{sink: s}
+	// Without --rejects a misfit fails the job, which the sink sees to without a second look at each record.
+	if s.newCheck != nil && s.rejects != nil {
+		if w.check, err = s.newCheck(ctx); err != nil {
+			return nil, err
+		}
 	}
-	return &recordWriter{sink: s, records: h}, nil
+	w.records, err = s.records.Open(ctx, task, nil) // A sink emits nothing.
+	return w, err
 }
 
 func (s *recordSink) commit(ctx context.Context, c *worker.Commit) error {
@@ -83,6 +98,8 @@ func (s *recordSink) finish(ctx context.Context) error {
 type recordWriter struct {
 	sink    *recordSink
 	records worker.Handler[connector.Record]
+	// check is nil if records are not checked beforehand.
+	check tablesink.Check
 	// output is that of the current run. The system's client may hold on to it, so it is never used again.
 	output []byte
 }
@@ -100,7 +117,20 @@ func (w *recordWriter) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-func (w *recordWriter) admit(context.Context, rows.Batch) error { return nil }
+func (w *recordWriter) admit(ctx context.Context, lines rows.Batch, readAt time.Time) ([]byte, error) {
+	if w.check == nil {
+		return lines.Data, nil
+	}
+	for line := range lines.Records() {
+		err := w.check(ctx, connector.Record{Value: bytes.TrimSuffix(line, []byte{'\n'})}, readAt)
+		if misfit, ok := errors.AsType[*tablesink.Misfit](err); ok {
+			return nil, &rows.RecordError{Err: misfit.Err}
+		} else if err != nil {
+			return nil, fmt.Errorf("%w: %w", filesink.ErrSchemaUnknown, err)
+		}
+	}
+	return lines.Data, nil
+}
 
 func (w *recordWriter) handler() worker.Handler[delivery] { return withoutProcess(w.records) }
 
@@ -133,6 +163,10 @@ func (w *recordWriter) keep(r *reader, res result) (delivery, error) {
 			records[i] = from
 		}
 	}
+	return w.deliveryOf(records), nil
+}
+
+func (w *recordWriter) deliveryOf(records []connector.Record) delivery {
 	return func(ctx context.Context) error {
 		for _, record := range records {
 			if err := w.records.Process(ctx, record); err != nil {
@@ -140,5 +174,5 @@ func (w *recordWriter) keep(r *reader, res result) (delivery, error) {
 			}
 		}
 		return nil
-	}, nil
+	}
 }

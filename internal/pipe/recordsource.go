@@ -26,6 +26,8 @@ type recordSource struct {
 	// url names the system in messages.
 	url    string
 	format rows.Format
+	// untouched makes one block of each batch, without lines.
+	untouched bool
 }
 
 func openRecordSource(ctx context.Context, cfg *Config) (*recordSource, error) {
@@ -33,7 +35,9 @@ func openRecordSource(ctx context.Context, cfg *Config) (*recordSource, error) {
 	if err != nil {
 		return nil, fmt.Errorf("--from: %w", err)
 	}
-	return &recordSource{records: records, url: cfg.From, format: cmp.Or(cfg.Input.Format, rows.Lines)}, nil
+	return &recordSource{
+		records: records, url: cfg.From, format: cmp.Or(cfg.Input.Format, rows.Lines), untouched: cfg.untouched,
+	}, nil
 }
 
 func (s *recordSource) size() int64 { return -1 }
@@ -59,6 +63,9 @@ func (s *recordSource) operator(handle func(context.Context, *reader, block) err
 
 // nextBlock takes the records up to one that cannot be a line, or that one alone if it comes first.
 func (s *recordSource) nextBlock(records []connector.Record) recordBlock {
+	if s.untouched {
+		return recordBlock{source: s, records: records}
+	}
 	b, cleaner := recordBlock{source: s}, rows.Cleaner{Format: s.format}
 	for i, record := range records {
 		lines, err := appendLine(b.lines, &cleaner, record.Value)

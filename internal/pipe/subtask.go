@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"time"
 
 	"github.com/hashicorp/go-hclog"
 	"golang.org/x/time/rate"
@@ -26,8 +27,9 @@ type subtask struct {
 	turn   sync.Mutex
 	closed bool
 	step   *step.Step
-	// blockContext is that of the block whose turn it is.
+	// blockContext and readAt are those of the block whose turn it is.
 	blockContext context.Context
+	readAt       time.Time
 	limiter      *rate.Limiter // nil without --rate
 	// faults is how many this attempt has met.
 	faults int
@@ -51,7 +53,7 @@ func (p *Pipe) openSubtask(
 	}
 	stepConfig := p.stepConfig()
 	stepConfig.Log, stepConfig.Warn = t.log, func(text string) { t.notices.Post("command", text) }
-	stepConfig.Accepts = func(records rows.Batch) error { return w.admit(t.blockContext, records) }
+	stepConfig.Admit = func(records rows.Batch) ([]byte, error) { return w.admit(t.blockContext, records, t.readAt) }
 	t.step = step.New(stepConfig)
 	if p.Rate > 0 {
 		t.limiter = p.newLimiter()
@@ -101,7 +103,10 @@ func (p *Pipe) handle(ctx context.Context, r *reader, b block) error {
 	if t.closed {
 		return errAttemptEnded
 	}
-	t.blockContext = ctx
+	t.blockContext, t.readAt = ctx, time.Now()
+	if p.untouched {
+		return t.sift(ctx, r, b.place())
+	}
 	if f := b.fault(); f != nil {
 		return t.emitFault(ctx, r, b.place(), f)
 	}
@@ -142,7 +147,11 @@ func (t *subtask) emit(ctx context.Context, r *reader, res result, counts Counts
 	if err != nil {
 		return err
 	}
-	return r.emit(ctx, res.place.position, func(ctx context.Context) error {
+	return t.emitCounted(ctx, r, res.place.position, deliver, counts)
+}
+
+func (t *subtask) emitCounted(ctx context.Context, r *reader, position []byte, deliver delivery, counts Counts) error {
+	return r.emit(ctx, position, func(ctx context.Context) error {
 		t.counters.add(counts)
 		return deliver(ctx)
 	})

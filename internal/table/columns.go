@@ -3,7 +3,6 @@ package table
 import (
 	"encoding/json"
 	"errors"
-	"slices"
 )
 
 // Column holds the values of one field that is not nested, in the way that Parquet does. It has one entry for each
@@ -45,10 +44,7 @@ func (c *Column) Bytes(i int) []byte {
 
 // AddBytes adds a value to Data.
 func (c *Column) AddBytes(value []byte) {
-	if len(value) > cap(c.Data)-len(c.Data) { // append would grow by a quarter, and copy all five times over.
-		c.Data = slices.Grow(c.Data, 3*len(c.Data)/2+len(value))
-	}
-	c.Data = append(c.Data, value...)
+	c.Data = append(withRoom(c.Data, len(value)), value...)
 	c.Ends = append(c.Ends, len(c.Data))
 }
 

@@ -181,6 +181,9 @@ func (c *cursor) scalar() ([]byte, token, error) {
 	return c.text[start:c.at], numberToken, nil
 }
 
+// whiteSpace is all that JSON allows between values.
+const whiteSpace = " \n\t\r"
+
 // raw moves past any value, and returns its text, which it has not checked.
 func (c *cursor) raw() []byte {
 	c.peek()
@@ -193,14 +196,14 @@ func (c *cursor) raw() []byte {
 			inString = !inString
 		case inString:
 		case depth == 0 && (b == ',' || b == '}' || b == ']'):
-			return bytes.TrimSpace(c.text[start:c.at])
+			return bytes.TrimRight(c.text[start:c.at], whiteSpace)
 		case b == '{' || b == '[':
 			depth++
 		case b == '}' || b == ']':
 			depth--
 		}
 	}
-	return bytes.TrimSpace(c.text[start:])
+	return bytes.TrimRight(c.text[start:], whiteSpace)
 }
 
 func checkJSON(text []byte) error {

@@ -5,7 +5,8 @@
 // dropped, and only a missing field, a JSON null or an empty cell becomes a null.
 //
 // Start with [Schema], and then columns.go. json.go, cells.go and scalar.go fill columns, render.go reads them
-// back, parse.go reads a schema's text, and infer.go finds a schema for records that have none.
+// back, packed.go sets them aside for a while, parse.go reads a schema's text, and infer.go finds a schema for records
+// that have none.
 package table
 
 import (

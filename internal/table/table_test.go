@@ -5,6 +5,7 @@ import (
 	"errors"
 	"strings"
 	"testing"
+	"unicode/utf8"
 
 	"github.com/coordd/coordd/internal/files/rows"
 )
@@ -168,22 +169,32 @@ func TestParse(t *testing.T) {
 	}
 }
 
-// FuzzJSON holds the cursor against encoding/json, and checks that a refused record leaves the others as they were.
+// FuzzJSON holds the cursor against encoding/json, and checks that a refused record leaves the others as they were,
+// and that packing keeps all of them.
 func FuzzJSON(f *testing.F) {
-	const good = `{"n":1.5,"l":[{"s":"a","j":[1]},null],"m":{"k":2}}` + "\n"
+	const good = `{"n":1.5,"l":[{"s":"a","j":[1]},null],"m":{"k":2},"i":7}` + "\n"
 	f.Add([]byte(good))
 	f.Add([]byte(`{"l":[{"s":"\ud83d\ude00"},{"j":{"a":"\"]"}}],"n":"NaN"} `))
 	f.Add([]byte(`{"l":[{"s":"a"},{"s":1}]}`))
+	f.Add([]byte("{\"l\":[{\"j\":1\f}]}"))
+	f.Add([]byte(`{"i":-1,"l":[],"m":{}}`))
 	f.Fuzz(func(t *testing.T, record []byte) {
-		b := batchOf(t, "n double, l list<struct<s string, j json>>, m map<string, decimal(20,0)>")
+		const schema = "n double, l list<struct<s string, j json>>, m map<string, decimal(20,0)>, i int64"
+		b, unpacked := batchOf(t, schema), batchOf(t, schema)
 		if err := b.AddJSON([]byte(good)); err != nil {
 			t.Fatal(err)
 		}
 		err := b.AddJSON(record)
-		if err == nil && !json.Valid(record) {
+		if err == nil && (!json.Valid(record) || !utf8.Valid(record)) {
 			t.Fatal("the record was taken, and is not JSON")
 		}
-		if added, ok := strings.CutPrefix(linesOf(t, b), good); !ok || json.Valid([]byte(added)) != (err == nil) {
+		unpacked.Unpack(b.Pack(nil))
+		unpacked.Unpack(b.Pack(nil))
+		lines := linesOf(t, b)
+		if twice := linesOf(t, unpacked); twice != lines+lines {
+			t.Fatalf("%q, packed and unpacked twice, is %q", lines, twice)
+		}
+		if added, ok := strings.CutPrefix(lines, good); !ok || json.Valid([]byte(added)) != (err == nil) {
 			t.Fatalf("after %v the batch has %q more", err, added)
 		}
 		_, _ = Infer(rows.Batch{Format: rows.JSONL, Data: append(record, '\n')})

@@ -56,7 +56,7 @@ func tableURL(options string) string {
 
 func newFixture(t *testing.T, options string) *fixture {
 	dir := configure(t)
-	return &fixture{T: t, sink: must(newSink(t.Context(), tableURL(options))), dir: dir}
+	return &fixture{T: t, sink: must(newSink(t.Context(), tableURL(options), nil)), dir: dir}
 }
 
 func (f *fixture) table() *target { return must(f.load(f.Context())) }

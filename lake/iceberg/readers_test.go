@@ -114,7 +114,7 @@ func startDrill(t *testing.T, options string, flags ...string) *drill {
 
 func (d *drill) awaitCatalog() {
 	d.Must(harness.Until(d.Ctx, "the catalog", func() (bool, error) {
-		_, err := newSink(d.Ctx, tableURL(""))
+		_, err := newSink(d.Ctx, tableURL(""), nil)
 		return err == nil, nil
 	}))
 }

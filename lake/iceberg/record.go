@@ -8,9 +8,11 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/coordd/coordd/connector"
 	"github.com/coordd/coordd/internal/files/rows"
+	"github.com/coordd/coordd/internal/pipe/tablesink"
 	"github.com/coordd/coordd/internal/table"
 	"github.com/coordd/coordd/worker"
 )
@@ -23,6 +25,25 @@ type checker struct {
 	target *target
 	// whole checks rows. partial checks keys and rows with unchanged columns, so it requires no column.
 	whole, partial *table.Batch
+	// Before it refuses a record, a checker loads the table again. If readAt says when the record was read, a load that
+	// has begun since then will do, so that a block of misfits asks the catalog once.
+	readAt, loadedAt time.Time
+}
+
+// errKey is the fault of the URL or of the table, and not of one record.
+var errKey = errors.New("changes cannot find their rows")
+
+func badKey(err error) error { return worker.Fatal(fmt.Errorf("%w: %w", errKey, err)) }
+
+// begin loads the table, unless it is yet to be created.
+func (c *checker) begin(ctx context.Context) error {
+	t, err := c.loadPatiently(ctx)
+	if err == nil {
+		c.use(t)
+	} else if isMissing(err) && c.create {
+		return nil
+	}
+	return err
 }
 
 func (c *checker) use(t *target) {
@@ -37,7 +58,7 @@ func optional(fields table.Schema) table.Schema {
 	return fields
 }
 
-func refuse(err error) error { return worker.Fatal(fmt.Errorf("a record does not fit: %w", err)) }
+func refuse(err error) error { return worker.Fatal(&tablesink.Misfit{Err: err}) }
 
 // appendEntries appends a record's encoded entries to dst.
 func (c *checker) appendEntries(ctx context.Context, dst []byte, r connector.Record) ([]byte, error) {
@@ -90,9 +111,11 @@ func (c *checker) appendChange(
 			return nil, err
 		}
 	}
-	if names.Key = c.keyNames(recordKey); names.Key == nil {
+	if names.Key, err = c.keyNames(recordKey); err != nil {
+		return nil, badKey(err)
+	} else if names.Key == nil {
 		if op == "u" || op == "d" || names.Unchanged != nil {
-			return nil, refuse(errors.New("it updates or deletes a row, and has no key; add key=COLUMN to the URL"))
+			return nil, badKey(errors.New("an update or a delete has no key; add key=COLUMN to the URL"))
 		}
 		return entry{kind: kindAppend, row: row}.appendTo(dst), nil
 	}
@@ -118,28 +141,34 @@ func (c *checker) appendChange(
 }
 
 // keyNames returns the columns by which a change finds its row, or nil.
-func (c *checker) keyNames(recordKey []byte) (names []string) {
+func (c *checker) keyNames(recordKey []byte) (names []string, err error) {
 	if c.key != nil {
-		return c.key
+		_, err = c.target.keySchema(c.key)
+		return c.key, err
 	}
 	schema := c.target.Schema()
 	for _, id := range schema.IdentifierFieldIDs {
 		name, _ := schema.FindColumnName(id)
 		names = append(names, name)
 	}
-	if names == nil {
+	if names == nil || c.describe != nil {
 		key, _ := parseObject(recordKey) // Any other key names no columns.
-		names = key.names()
+		if slices.Sort(names); names == nil {
+			names = key.names()
+		} else if key != nil && !slices.Equal(names, key.names()) {
+			// Rows that the source tells apart could replace each other.
+			return nil, fmt.Errorf("its identifier fields are %q, and the source's key is %q; "+
+				"choose with key=COLUMNS in the URL", names, key.names())
+		}
 	}
-	return names
+	_, err = c.target.keySchema(names)
+	return names, err
 }
 
 // keyOf returns the key's fields of a row.
 func (c *checker) keyOf(row []byte, names []string) ([]byte, error) {
 	fields, err := parseObject(row)
 	if err != nil {
-		return nil, err
-	} else if _, err := c.target.keySchema(names); err != nil {
 		return nil, err
 	}
 	for _, name := range names {
@@ -154,7 +183,7 @@ func (c *checker) keyOf(row []byte, names []string) ([]byte, error) {
 
 // fit returns the row as it is to be written. It creates the table or adds columns, if the URL asks for that.
 func (c *checker) fit(ctx context.Context, row []byte, partial bool) ([]byte, error) {
-	for fresh := false; ; fresh = true {
+	for loaded := false; ; loaded = true {
 		misfit := table.ErrUnknownField
 		if c.target != nil {
 			batch := c.whole
@@ -180,10 +209,11 @@ func (c *checker) fit(ctx context.Context, row []byte, partial bool) ([]byte, er
 		}
 		var t *target
 		var err error
+		began := time.Now()
 		switch {
-		case c.target == nil || fresh && len(unknown) > 0:
+		case c.target == nil || len(unknown) > 0 && loaded:
 			t, err = c.extend(ctx, unknown)
-		case fresh:
+		case len(unknown) == 0 && (loaded || !c.readAt.IsZero() && c.loadedAt.After(c.readAt)):
 			return nil, refuse(misfit)
 		default: // Someone may have changed the schema since it was loaded.
 			t, err = c.loadPatiently(ctx)
@@ -192,6 +222,7 @@ func (c *checker) fit(ctx context.Context, row []byte, partial bool) ([]byte, er
 			return nil, err
 		}
 		c.use(t)
+		c.loadedAt = began
 	}
 }
 
@@ -223,8 +254,10 @@ func (c *checker) extend(ctx context.Context, unknown object) (*target, error) {
 	case err != nil:
 		return nil, refuse(err)
 	case c.target == nil:
-		return c.createTable(ctx, fields)
-	default:
-		return c.addColumnsTo(ctx, c.target, fields)
+		return c.createTable(ctx, fields, nil)
 	}
+	if err := c.takeSourceTypes(ctx, fields); err != nil {
+		return nil, err
+	}
+	return c.addColumnsTo(ctx, c.target, fields)
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -13,6 +14,7 @@ import (
 	"github.com/cenkalti/backoff/v5"
 
 	"github.com/coordd/coordd/connector"
+	"github.com/coordd/coordd/internal/pipe/tablesink"
 	"github.com/coordd/coordd/internal/table"
 	"github.com/coordd/coordd/worker"
 )
@@ -28,7 +30,7 @@ const (
 // row as a JSON object, or a change event as package connector/postgres makes them. The catalog is configured as for
 // PyIceberg. Sink checks the catalog and the table at once.
 func Sink(ctx context.Context, url string) (worker.Sink[connector.Record], error) {
-	s, err := newSink(ctx, url)
+	s, err := newSink(ctx, url, nil)
 	if err != nil {
 		return worker.Sink[connector.Record]{}, err
 	}
@@ -40,9 +42,11 @@ type sink struct {
 	tables     catalog.Catalog
 	secrets    secrets
 	bufferSize int
+	// describe is set if the records are the change events of a source that knows its types.
+	describe tablesink.Describe
 }
 
-func newSink(ctx context.Context, url string) (*sink, error) {
+func newSink(ctx context.Context, url string, describe tablesink.Describe) (*sink, error) {
 	o, err := parseURL(url)
 	if err != nil {
 		return nil, err
@@ -51,7 +55,7 @@ func newSink(ctx context.Context, url string) (*sink, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &sink{options: o, secrets: secretsOf(props), bufferSize: defaultBufferSize}
+	s := &sink{options: o, secrets: secretsOf(props), bufferSize: defaultBufferSize, describe: describe}
 	if s.tables, err = openCatalog(ctx, o.catalog, props); err != nil {
 		return nil, s.secrets.hide(fmt.Errorf("open the Iceberg catalog %q: %w", o.catalog, err))
 	}
@@ -59,10 +63,12 @@ func newSink(ctx context.Context, url string) (*sink, error) {
 	switch missing := isMissing(err); {
 	case missing && !s.create:
 		err = fmt.Errorf("%w; create it, or add create=true to the URL", err)
-	case missing && s.schema == nil:
-		return s, nil // The first record says what its columns are.
+	case missing && s.schema != nil:
+		t, err = s.createTable(ctx, s.schema, nil)
+	case missing && describe != nil:
+		t, err = s.createLikeSource(ctx)
 	case missing:
-		t, err = s.createTable(ctx, s.schema)
+		return s, nil // The first record says what its columns are.
 	}
 	if err == nil && s.key != nil {
 		_, err = t.keySchema(s.key)
@@ -112,14 +118,20 @@ func (s *sink) loadPatiently(ctx context.Context) (*target, error) {
 	return newTarget(t)
 }
 
-// createTable returns the table, whether this call has made it or another worker's.
-func (s *sink) createTable(ctx context.Context, fields table.Schema) (*target, error) {
+// createTable returns the table, whether this call has made it or another worker's. The named columns identify a row.
+func (s *sink) createTable(ctx context.Context, fields table.Schema, identifier []string) (*target, error) {
 	var lastID int
 	columns, err := icebergFields(fields, &lastID)
 	if err != nil {
 		return nil, worker.Fatal(err)
 	}
-	schema := ice.NewSchema(0, columns...)
+	var identifierIDs []int
+	for i, c := range columns {
+		if slices.Contains(identifier, c.Name) {
+			columns[i].Required, identifierIDs = true, append(identifierIDs, c.ID)
+		}
+	}
+	schema := ice.NewSchemaWithIdentifiers(0, identifierIDs, columns...)
 	spec, err := parsePartitioning(s.partitionBy, schema)
 	if err != nil {
 		return nil, worker.Fatal(fmt.Errorf("partition_by: %w", err))

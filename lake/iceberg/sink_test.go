@@ -189,7 +189,7 @@ func TestACommitRefusesATableThatWasReplaced(t *testing.T) {
 	f := newFixture(t, "schema=n int64")
 	c := must(f.prepare(numbered(1)))
 	check(f.tables.DropTable(t.Context(), f.name))
-	must(f.createTable(t.Context(), f.schema))
+	must(f.createTable(t.Context(), f.schema, nil))
 	expectError(t, f.commit(t.Context(), c), "replaced")
 }
 

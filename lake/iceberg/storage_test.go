@@ -21,7 +21,7 @@ func TestATableOnS3(t *testing.T) {
 	} {
 		t.Setenv("PYICEBERG_CATALOG__LAKE__"+name, value)
 	}
-	f := &fixture{T: t, sink: must(newSink(t.Context(), tableURL("schema=n int64&key=n")))}
+	f := &fixture{T: t, sink: must(newSink(t.Context(), tableURL("schema=n int64&key=n"), nil))}
 	f.publish(numbered(1), numbered(2))
 	c := f.publish(event("d", numbered(1), "null"))
 	check(f.commit(t.Context(), c))

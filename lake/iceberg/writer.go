@@ -50,9 +50,7 @@ func (s *sink) open(
 // restore writes the restored entries as batches of order 0. After a rescale, another subtask may get newer records
 // with the same keys, and the commit must apply those later.
 func (w *writer) restore(ctx context.Context) error {
-	if t, err := w.loadPatiently(ctx); err == nil {
-		w.use(t)
-	} else if !isMissing(err) || !w.create {
+	if err := w.begin(ctx); err != nil {
 		return err
 	}
 	files, err := w.task.Files(heldState)

@@ -17,8 +17,8 @@ import (
 	"github.com/coordd/coordd/internal/storage"
 )
 
-// Config says which files to read, and how. Only Exclude, GiveUp, SkipUnreadableFolders, Log and Advise
-// may change during a job, because the others shape its splits and positions.
+// Config says which files to read, and how. Only Exclude, Unchecked, GiveUp, SkipUnreadableFolders, Log and
+// Advise may change during a job, because the others shape its splits and positions.
 type Config struct {
 	// URL is resolved, as by storage.Resolve.
 	URL string
@@ -41,6 +41,9 @@ type Config struct {
 	InOrder bool
 	// WholeFiles makes one block of each file, which is neither unpacked nor cut.
 	WholeFiles bool
+
+	// Unchecked first offers each block of JSON lines as rows.Batch.Unchecked, except under Follow or an Encoding.
+	Unchecked bool
 
 	// GiveUp has the paths, URLs or names of files of which nothing more is read.
 	GiveUp []string

@@ -191,6 +191,9 @@ func (in *Input) FindSchema(ctx context.Context) (table.Schema, error) {
 	var sample rows.Batch
 	enough := func() bool { return schema != nil || len(sample.Data) >= schemaSample }
 	each := func(b Block) error {
+		if b.Unchecked {
+			return rows.ErrUnchecked
+		}
 		if schema = b.Schema; len(sample.Data) == 0 {
 			sample.Format, sample.Header = b.Format, append([]byte(nil), b.Header...)
 		}

@@ -57,6 +57,10 @@ type spanReader struct {
 // callerError carries an error of the function that takes the blocks, so that it is not taken for the file's.
 type callerError struct{ error }
 
+func (e callerError) Is(target error) bool {
+	return target == rows.ErrUnchecked && errors.Is(e.error, target)
+}
+
 func (r *spanReader) run() error {
 	if r.in.config.Format == rows.Parquet {
 		return r.runParquet()

@@ -143,6 +143,11 @@ func hasUTF16Mark(head []byte) bool {
 // passesBytes reports whether records are passed on just as the file has them.
 func (in *Input) passesBytes() bool { return in.config.Format.IsLines() && in.config.Encoding == "" }
 
+func (in *Input) offersUnchecked() bool {
+	c := &in.config
+	return c.Unchecked && c.Format == rows.JSONL && c.Encoding == "" && !c.Follow
+}
+
 // checkDecoded finds the U+FFFD that a decoder puts in place of bytes that are not valid.
 func (in *Input) checkDecoded(text []byte) error {
 	if in.config.Encoding != "" &&
@@ -195,11 +200,13 @@ func (m *blockMaker) add(c chunk) error {
 	case c.data == nil:
 		return m.reject(c, m.in.tooLong(c))
 	case m.in.passesBytes():
-		if b.Data = c.data; c.data[len(c.data)-1] != '\n' {
-			b.Data = append(c.data, '\n') // Nothing follows in the cutter's buffer.
+		return m.emit(withLines(b, c))
+	case m.in.offersUnchecked():
+		offer := withLines(b, c)
+		offer.Unchecked = true
+		if err := m.emit(offer); !errors.Is(err, rows.ErrUnchecked) {
+			return err
 		}
-		b.Count = bytes.Count(b.Data, []byte{'\n'})
-		return m.emit(b)
 	}
 	m.data, m.starts = m.data[:0], m.starts[:0]
 	record := chunk{next: c.offset}
@@ -220,6 +227,15 @@ func (m *blockMaker) add(c chunk) error {
 		return m.emit(b) // Empty rows move the position too.
 	}
 	return m.flush(c.next)
+}
+
+// withLines gives a block the lines of a chunk as they are.
+func withLines(b Block, c chunk) Block {
+	if b.Data = c.data; c.data[len(c.data)-1] != '\n' {
+		b.Data = append(c.data, '\n') // Nothing follows in the cutter's buffer.
+	}
+	b.Count = bytes.Count(b.Data, []byte{'\n'})
+	return b
 }
 
 func (m *blockMaker) appendClean(record chunk) (err error) {

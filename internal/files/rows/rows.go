@@ -99,7 +99,13 @@ type Batch struct {
 	Header []byte
 	// Data is whole records, without the header.
 	Data []byte
+	// Unchecked marks JSON lines that are as their file has them, so they may be neither clean nor JSON. Whoever
+	// parses them anyway is spared a pass. Anyone else, and whoever meets a fault in them, returns ErrUnchecked.
+	Unchecked bool
 }
+
+// ErrUnchecked asks the source of unchecked records to check them and to pass them on again.
+var ErrUnchecked = errors.New("the records have not been checked")
 
 // RecordError says which record of a batch is at fault.
 type RecordError struct {

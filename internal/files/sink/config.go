@@ -29,6 +29,8 @@ type Config struct {
 	Compress string
 	// Parquet makes Parquet of the records, which must pass Writer.Admit first.
 	Parquet bool
+	// Packed promises that all output passes Writer.Pack in place of Admit, and is added as that returns it.
+	Packed bool
 	// Schema is that of Parquet. If it is nil, the job takes what SuggestSchema returns, or else infers one from the
 	// first records that are admitted.
 	Schema        table.Schema

@@ -18,13 +18,15 @@ const (
 	rowGroupSize = 32 << 20
 	// checkSize keeps the columns of records that are only checked in the processor's cache.
 	checkSize = 256 << 10
+	// checkSizePerColumn makes the lots of a wide schema long, since a packed lot has some bytes for each column.
+	checkSizePerColumn = 1 << 10
 )
 
 // ErrSchemaUnknown marks a failure to learn the job's schema, which is not the fault of any record.
 var ErrSchemaUnknown = errors.New("cannot learn the job's schema")
 
-// parquetOutput is what an attempt needs to write Parquet. Records stay text until they are staged, so that
-// partitions, rolling and mirroring need not know of columns.
+// parquetOutput is what an attempt needs to write Parquet. Under partitions, rolling and mirroring, which know
+// nothing of columns, records stay text until they are staged. Otherwise they may be packed.
 //
 // Without Config.Schema, the first subtask that has records proposes a schema, and the job's staging keeps only the
 // first proposal. Otherwise two subtasks could write files with different types for one column. Each subtask also
@@ -36,6 +38,9 @@ type parquetOutput struct {
 	// batches are reused, since their columns take long to grow. checked is only for Admit.
 	batches sync.Pool
 	checked *table.Batch
+	// packs says that the scratch files hold packed records. packed is what Pack has last returned.
+	packs  bool
+	packed []byte
 }
 
 func openParquet(ctx context.Context, w *Writer) (_ *parquetOutput, err error) {
@@ -103,7 +108,11 @@ func (w *Writer) Admit(ctx context.Context, records rows.Batch) error {
 	if err := w.sink.cfg.CheckRecords(records); err != nil || w.parquet == nil || len(records.Data) == 0 {
 		return err
 	}
-	p := w.parquet
+	return w.parquet.fill(ctx, records, func(*table.Batch) error { return nil })
+}
+
+// fill makes columns of records, and calls each for one lot of them after the other.
+func (p *parquetOutput) fill(ctx context.Context, records rows.Batch, each func(*table.Batch) error) error {
 	if p.checked == nil {
 		schema, err := p.schemaFor(ctx, records)
 		if err != nil {
@@ -112,7 +121,10 @@ func (w *Writer) Admit(ctx context.Context, records rows.Batch) error {
 		p.checked = table.NewBatch(schema)
 	}
 	defer p.checked.Reset()
-	return p.checked.Fill(records, checkSize, func(*table.Batch) error { return nil })
+	if err := p.checked.Fill(records, max(checkSize, checkSizePerColumn*len(p.checked.Columns)), each); err != nil {
+		return err
+	}
+	return each(p.checked)
 }
 
 func (p *parquetOutput) schemaFor(ctx context.Context, records rows.Batch) (table.Schema, error) {
@@ -165,10 +177,13 @@ func (p *parquetOutput) encode(dst io.Writer, schema table.Schema, header []byte
 		batch = table.NewBatch(schema)
 	}
 	defer func() { batch.Reset(); p.batches.Put(batch) }()
-	format := p.writer.sink.cfg.Format
-	err = eachLot(records, format, new([]byte), func(lot []byte) error {
-		return batch.Fill(rows.Batch{Format: format, Header: header, Data: lot}, rowGroupSize, file.WriteGroup)
-	})
+	if format := p.writer.sink.cfg.Format; p.packs {
+		err = unpack(records, batch, file)
+	} else {
+		err = eachLot(records, format, new([]byte), func(lot []byte) error {
+			return batch.Fill(rows.Batch{Format: format, Header: header, Data: lot}, rowGroupSize, file.WriteGroup)
+		})
+	}
 	if err == nil {
 		err = file.WriteGroup(batch)
 	}

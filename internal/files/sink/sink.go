@@ -5,7 +5,7 @@
 // staging and the publishing; this package decides what goes into which file.
 //
 // Start with writer.go. The three ways to divide records are in plain.go, mirror.go and grouped.go (for
-// partitions and rolling). stage.go, encode.go and parquet.go turn records into a file.
+// partitions and rolling). stage.go, encode.go, parquet.go and packed.go turn records into a file.
 package sink
 
 import (

@@ -115,6 +115,8 @@ func (s *Sink) Open(ctx context.Context, task *worker.Task) (*Writer, error) {
 	case s.cfg.rolls() || len(s.cfg.PartitionBy) > 0 || len(kept) > 0:
 		w.grouped = newGrouped(s.cfg, task, w.scratch)
 		w.collectors[Output], err = w.grouped, w.grouped.restore(ctx, kept)
+	case s.cfg.Parquet:
+		w.parquet.packs = s.cfg.Packed
 	}
 	if err != nil {
 		w.scratch.close()

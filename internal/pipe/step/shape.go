@@ -26,7 +26,7 @@ var ErrUnacceptable = errors.New("the output cannot be written")
 // make a reader misread the records that other runs put after it.
 type shaper struct {
 	writes    rows.Format
-	accepts   func(rows.Batch) error
+	admit     func(rows.Batch) ([]byte, error)
 	converter rows.Converter
 
 	run
@@ -204,8 +204,8 @@ func (s *shaper) pass(b rows.Batch) (err error) {
 	if !b.Format.IsLines() {
 		b, err = s.converter.Convert(b)
 	}
-	if err == nil && s.accepts != nil && len(b.Data) > 0 {
-		if err = s.accepts(b); err != nil && !errors.As(err, new(*rows.RecordError)) {
+	if err == nil && s.admit != nil && len(b.Data) > 0 {
+		if b.Data, err = s.admit(b); err != nil && !errors.As(err, new(*rows.RecordError)) {
 			return fmt.Errorf("%w: %w", ErrUnacceptable, err)
 		}
 	}

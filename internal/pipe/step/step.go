@@ -37,9 +37,9 @@ type Config struct {
 	Header HeaderSource
 	// Output is the format that the step's own output has.
 	Output rows.Format
-	// Accepts, if set, returns an error for output that the sink would refuse: a *rows.RecordError if one record is
-	// to blame.
-	Accepts func(rows.Batch) error
+	// Admit, if set, returns what the Output is to get for some records of output. It returns an error if the sink
+	// would refuse them: a *rows.RecordError if one record is to blame.
+	Admit func(rows.Batch) ([]byte, error)
 	// Narrow divides a block that fails, so that only the records that are to blame fail.
 	Narrow bool
 
@@ -101,7 +101,7 @@ type Step struct {
 func New(cfg Config) *Step {
 	s := &Step{Config: cfg, runner: command.Runner{Program: cfg.Program}}
 	s.coprocess = command.Coprocess{Program: cfg.Program, Separator: cfg.Writes.Separator(), OnStall: s.warnOfStall}
-	s.shaper = shaper{writes: cfg.Writes, accepts: cfg.Accepts, converter: rows.Converter{To: cfg.Output}}
+	s.shaper = shaper{writes: cfg.Writes, admit: cfg.Admit, converter: rows.Converter{To: cfg.Output}}
 	return s
 }
 
@@ -119,6 +119,9 @@ func (s *Step) Run(ctx context.Context, b Block, out Output, done func(Outcome) 
 	outcome, err := s.try(ctx, b, out, maxTries)
 	if err != nil {
 		return err
+	}
+	if outcome.Failure != nil && b.Content().Unchecked {
+		return rows.ErrUnchecked // The source knows best what is wrong with a malformed record, and where it is.
 	}
 	if outcome.Failure == nil || !s.Narrow || b.Content().Count < 2 {
 		return done(outcome)

@@ -6,12 +6,10 @@ import (
 	"os"
 
 	"github.com/coordd/coordd/internal/cli"
-	"github.com/coordd/coordd/internal/pipe"
-	"github.com/coordd/coordd/lake/iceberg"
+	_ "github.com/coordd/coordd/lake/iceberg"
 	_ "github.com/coordd/coordd/lake/parquet"
 )
 
 func main() {
-	pipe.IcebergSink = iceberg.Sink
 	os.Exit(cli.Main(os.Args[1:]))
 }

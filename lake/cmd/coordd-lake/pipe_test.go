@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -151,5 +152,65 @@ func TestRefusals(t *testing.T) {
 		"--format parquet --command-format parquet -- /bin/true":              "--command-format",
 	} {
 		p.run(2, p.pipe("in", "out", strings.Split(flags, " ")...), text)
+	}
+}
+
+// Most blocks of JSON lines are not checked before they become columns. That must change neither rows nor rejects.
+func TestParquetGetsTheRecordsAndRejectsThatTextGets(t *testing.T) {
+	p := newPlace(t)
+	var in strings.Builder
+	odd := []string{
+		"",
+		" ",
+		"\ufeff" + `{"a":-1,"j":1}`,
+		`{"a":-2,"j":1}` + "\r",
+		`{"a":1,"j":1`,
+		`{"a":1,"j":1}}`,
+		`{"a":01,"j":1}`,
+		`{"a":1,"j":"` + "\xff" + `"}`,
+		`{"a":1,"j":1` + "\f}",
+		`{"a":1,"j":1` + "\u00a0}",
+		`{"a":1,"j":[1,]}`,
+	}
+	for n := range 200 * len(odd) {
+		if fmt.Fprintf(&in, `{"a":%d,"j":[%[1]d]}`+"\n", n); n%200 == 150 {
+			in.WriteString(odd[n/200] + "\n")
+		}
+	}
+	p.write("in", in.String()+`{"a":-3,"j":1}`)
+	flags := []string{"--format", "jsonl", "--block", "1K", "--parallelism", "1", "--rejects"}
+	p.run(0, p.pipe("in", "text", append(flags, "text.bad")...), "7 rejected")
+	p.run(0, p.pipe("in", "out", append(flags, "out.bad", "--output-format", "parquet")...), "7 rejected")
+	p.expect("out", strings.Split(strings.TrimSpace(p.lines("text/*.jsonl")), "\n")...)
+	for _, list := range []string{".bad/part-*", ".bad/.errors/part-*"} {
+		if got, want := p.lines("out"+list), p.lines("text"+list); got != want {
+			t.Errorf("out%s has\n%swant\n%s", list, got, want)
+		}
+	}
+}
+
+func TestMisfitsOfAnIcebergTableAreRejectedByField(t *testing.T) {
+	p := newPlace(t)
+	t.Setenv("PYICEBERG_CATALOG__LAKE__URI", "sqlite:///"+filepath.Join(p.dir, "catalog.db"))
+	t.Setenv("PYICEBERG_CATALOG__LAKE__WAREHOUSE", "file://"+filepath.Join(p.dir, "lake"))
+	p.write("in", "id,day\n1,2030-01-31\n2,2030-02-31\n3,2030-02-01\n")
+	argv := []string{
+		lake(t), "pipe", "--standalone", "state", "--from", "in", "--format", "csv",
+		"--to", "iceberg://lake/db.t?create=true&schema=id+int64,day+date",
+	}
+	p.run(1, argv, "field day", "--revision 1 --rejects DIR")
+	p.run(0, append(argv, "--revision", "1", "--rejects", "bad"), "2 written, 1 rejected")
+	if got := p.lines("bad/part-*"); got != "2,2030-02-31\nid,day\n" {
+		t.Errorf("the rejects are %q", got)
+	}
+	if causes := p.lines("bad/.errors/part-*"); !strings.Contains(causes, `"offset":20,"count":1,"error":`) ||
+		!strings.Contains(causes, "field day") {
+		t.Errorf("the causes are %s", causes)
+	}
+	tables, err := filepath.Glob(filepath.Join(p.dir, "lake/*/t/data"))
+	p.must(err)
+	p.run(0, p.pipe(tables[0], "back", "--format", "parquet", "--glob", "*.parquet", "--output-format", "csv"))
+	if got := p.lines("back/*.csv"); !strings.HasPrefix(got, "1,2030-01-31\n3,2030-02-01\nid,") {
+		t.Errorf("the table holds %q", got)
 	}
 }

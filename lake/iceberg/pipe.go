@@ -1,0 +1,33 @@
+package iceberg
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/coordd/coordd/connector"
+	"github.com/coordd/coordd/internal/pipe/tablesink"
+)
+
+func init() { tablesink.Iceberg = sinkForPipe }
+
+func sinkForPipe(ctx context.Context, url string, describe tablesink.Describe) (tablesink.Sink, error) {
+	s, err := newSink(ctx, url, describe)
+	if err != nil {
+		return tablesink.Sink{}, err
+	}
+	return tablesink.Sink{Sink: s.operator(), NewCheck: s.newCheck}, nil
+}
+
+// newCheck puts records through a checker like the writer's, and drops their entries.
+func (s *sink) newCheck(ctx context.Context) (tablesink.Check, error) {
+	c := &checker{sink: s}
+	var entries []byte
+	return func(ctx context.Context, r connector.Record, readAt time.Time) (err error) {
+		c.readAt = readAt
+		if entries, err = c.appendEntries(ctx, entries[:0], r); errors.Is(err, errKey) {
+			return nil // It would reject every change. The writer fails the job for it.
+		}
+		return s.explain(err)
+	}, s.explain(c.begin(ctx))
+}
