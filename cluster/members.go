@@ -193,7 +193,7 @@ func (t *Term) promote(identity string) error {
 	}
 	t.n.cfg.Log.Info("a member has joined", "member", peers.Name(identity), "address", t.n.record.Address(identity))
 	// A follower learns of a commit with the next entry. Send one now, so that the new voter is ready at once.
-	return t.Linearize(t.ctx)
+	return t.commitBarrier(t.ctx)
 }
 
 // remove takes a member out. A leader hands over first, and its successor does it.

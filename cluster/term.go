@@ -108,10 +108,9 @@ func (t *Term) open(size int) *batch {
 	return t.queued[len(t.queued)-1]
 }
 
-// Linearize returns once the state machine holds all that any node had committed
-// before the call, and all that this term had proposed. It costs one log entry,
-// shared with concurrent calls and proposals. It fails if ctx or the term ends.
-func (t *Term) Linearize(ctx context.Context) error {
+// commitBarrier returns once a log entry that was sent after the call is applied. Concurrent calls and proposals
+// share the entry. It fails if ctx or the term ends.
+func (t *Term) commitBarrier(ctx context.Context) error {
 	if t.ctx.Err() != nil {
 		return errTermEnded
 	}
@@ -251,7 +250,7 @@ func (n *Node) leadTerms(e *engine) {
 		tasks.Go(t.send)
 		tasks.Go(t.report)
 		tasks.Go(func() {
-			if t.Linearize(t.ctx) != nil {
+			if t.commitBarrier(t.ctx) != nil {
 				return
 			}
 			t.begun.Store(true)

@@ -89,7 +89,7 @@ func (s *Service) Lead(ctx context.Context, raft *cluster.Term) {
 
 // enter returns the term in which a call is served, and a context that ends with the call or the term.
 //
-// It first passes a barrier through the log. A leader that has been deposed and does not know it yet would otherwise
+// It first has a majority confirm the term. A leader that has been deposed and does not know it yet would otherwise
 // answer from a state that its successor has already changed.
 func (s *Service) enter(ctx context.Context) (*term, context.Context, context.CancelFunc, error) {
 	t := s.awaitTerm(ctx)
