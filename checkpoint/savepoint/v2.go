@@ -2,9 +2,9 @@ package savepoint
 
 import "github.com/coordd/coordd/api"
 
-// Version 2 is version 1, then the job's timeouts and split orders. Its lists may be longer, so that it holds
-// whatever a job can: the smallest record takes 2 bytes of a checkpoint, and so does the smallest committable of an
-// outbox.
+// Version 2 is version 1, then the job's timeouts, the rest of each input, and the split orders. Its lists may be
+// longer, so that it holds whatever a job can: the smallest record takes 2 bytes of a checkpoint, and so does the
+// smallest committable of an outbox.
 var version2 = layout{number: 2, fields: savepointV2, maxElements: 1 << 22, maxCommittables: 1 << 26}
 
 func savepointV2(c *codec, sp *api.Savepoint) {
@@ -13,6 +13,12 @@ func savepointV2(c *codec, sp *api.Savepoint) {
 		optional(c, &spec.CommitTimeout, durationV1)
 		optional(c, &spec.DiscoverTimeout, durationV1)
 		optional(c, &spec.WorkerTimeout, durationV1)
+		for _, op := range spec.Operators {
+			for _, in := range op.Inputs {
+				c.flag(&in.Broadcast)
+				c.text(&in.Side)
+			}
+		}
 	}
 	records(c, &sp.SplitOrders, splitOrderV2)
 }
