@@ -31,7 +31,7 @@ func OpenList[V any](ctx context.Context, t *Task, name string, codec Codec[V]) 
 		return encoded, nil
 	})
 	if err != nil {
-		return nil, err
+		return nil, fatalIfLasting(err)
 	}
 	for i, encoded := range stored {
 		item, err := codec.Decode(encoded)
@@ -41,4 +41,34 @@ func OpenList[V any](ctx context.Context, t *Task, name string, codec Codec[V]) 
 		list.Items = append(list.Items, item)
 	}
 	return list, nil
+}
+
+// maxUnionSubtasks bounds the parallelism of an operator with a union list. A restore costs its square.
+const maxUnionSubtasks = 1024
+
+// OpenUnionList is like [OpenList], for a list that is not dealt out. After every restore, at any
+// parallelism, each subtask gets all the items that any subtask had. Its own list starts empty: add to
+// it the items that this subtask is to keep, or they are gone from the next checkpoint.
+//
+// The operator may have up to 1,024 subtasks, and the cluster must write format 2.
+func OpenUnionList[V any](
+	ctx context.Context,
+	t *Task,
+	name string,
+	codec Codec[V],
+) (own *List[V], all []V, err error) {
+	if t.Parallelism > maxUnionSubtasks {
+		return nil, nil, Fatal(
+			fmt.Errorf("union list %q allows %d subtasks, and the operator has %d; use a list or a map",
+				name, maxUnionSubtasks, t.Parallelism),
+		)
+	}
+	if err := t.state.DeclareUnion(name); err != nil {
+		return nil, nil, Fatal(err)
+	}
+	if own, err = OpenList(ctx, t, name, codec); err != nil {
+		return nil, nil, err
+	}
+	all, own.Items = own.Items, nil
+	return own, all, nil
 }

@@ -6,9 +6,13 @@ import (
 	"github.com/coordd/coordd/api"
 	"github.com/coordd/coordd/checkpoint"
 	"github.com/coordd/coordd/internal/model/counter"
+	"github.com/coordd/coordd/internal/model/format"
 	"github.com/coordd/coordd/internal/model/residue"
 	"github.com/coordd/coordd/internal/storage/state"
 )
+
+// Opening reports whether the attempt is still opening its operators.
+func (s *Subtask) Opening() bool { return !s.link.isRunning() }
 
 // open restores the chain's state and opens its operators, and then tells the leader that the attempt runs.
 func (a *Attempt) open(
@@ -19,6 +23,7 @@ func (a *Attempt) open(
 	env, chain := a.env, a.chain
 	chain.keeper = state.NewKeeper(state.Config{
 		Store: env.Store, Cluster: env.Cluster, Job: env.Job, InlineLimit: int(deploy.InlineLimit), Previous: previous,
+		Format: format.Highest,
 	})
 	if err := a.life.ctx.Err(); err != nil {
 		return err
