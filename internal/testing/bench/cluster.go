@@ -45,21 +45,24 @@ func (b *bench) onStage(measure func(*stage) error) error {
 // withJobs is onStage with worker processes whose jobs have all completed a checkpoint.
 func (b *bench) withJobs(processes int, s shape, measure func(*stage) error) error {
 	return b.onStage(func(st *stage) error {
-		for i := range processes {
-			w, err := st.Spawn(fmt.Sprint("w", i+1), append([]string{st.self}, s.args()...)...)
-			if err != nil {
-				return err
-			}
-			st.workers = append(st.workers, w)
-		}
-		err := st.awaitJobs(max(1, s.jobs), func(j *api.JobSummary) bool {
-			return j.LastCheckpoint != nil && int(j.Workers) == processes*max(1, s.streams) &&
-				j.State == api.JobState_JOB_STATE_RUNNING
-		})
-		if err != nil {
+		if err := st.startJobs(processes, s); err != nil {
 			return err
 		}
 		return measure(st)
+	})
+}
+
+func (st *stage) startJobs(processes int, s shape) error {
+	for i := range processes {
+		w, err := st.Spawn(fmt.Sprint("w", i+1), append([]string{st.self}, s.args()...)...)
+		if err != nil {
+			return err
+		}
+		st.workers = append(st.workers, w)
+	}
+	return st.awaitJobs(max(1, s.jobs), func(j *api.JobSummary) bool {
+		return j.LastCheckpoint != nil && int(j.Workers) == processes*max(1, s.streams) &&
+			j.State == api.JobState_JOB_STATE_RUNNING
 	})
 }
 

@@ -68,18 +68,15 @@ func (n *etcdNode) leads(ctx context.Context) bool {
 
 type etcdCluster []*etcdNode
 
-func (b *bench) startEtcd(c *harness.Cluster) (etcdCluster, error) {
-	addrs, err := freeAddrs(c, 6)
-	if err != nil {
-		return nil, err
-	}
+// startEtcd takes three addresses for clients and then three for peers, and the start of each member's command.
+func startEtcd(c *harness.Cluster, addrs []string, program func(member int) []string) (etcdCluster, error) {
 	members := fmt.Sprintf("e0=http://%s,e1=http://%s,e2=http://%s", addrs[3], addrs[4], addrs[5])
 	var nodes etcdCluster
 	for i := range 3 {
 		name, client, peer := fmt.Sprint("e", i), "http://"+addrs[i], "http://"+addrs[3+i]
-		p, err := c.Spawn(name, b.etcd, "--name", name, "--data-dir", filepath.Join(c.Config.Dir, name),
+		p, err := c.Spawn(name, append(program(i), "--name", name, "--data-dir", filepath.Join(c.Config.Dir, name),
 			"--initial-cluster", members, "--listen-client-urls", client, "--advertise-client-urls", client,
-			"--listen-peer-urls", peer, "--initial-advertise-peer-urls", peer)
+			"--listen-peer-urls", peer, "--initial-advertise-peer-urls", peer)...)
 		if err != nil {
 			return nil, err
 		}
@@ -144,15 +141,23 @@ func (b *bench) measureEtcd() error {
 		return err
 	}
 	defer c.Close()
-	nodes, err := b.startEtcd(c)
+	addrs, err := freeAddrs(c, 6)
 	if err != nil {
 		return err
 	}
-	killed, err := nodes.failovers(ctx, b.rounds, syscall.SIGKILL)
+	nodes, err := startEtcd(c, addrs, func(int) []string { return []string{b.etcd} })
 	if err != nil {
 		return err
 	}
-	frozen, err := nodes.failovers(ctx, b.rounds, syscall.SIGSTOP)
+	killed, err := nodes.failovers(ctx, b.rounds,
+		func(n *etcdNode) error { n.Signal(syscall.SIGKILL); return nil },
+		func(n *etcdNode) error { return n.Restart() })
+	if err != nil {
+		return err
+	}
+	frozen, err := nodes.failovers(ctx, b.rounds,
+		func(n *etcdNode) error { n.Pause(); return nil },
+		func(n *etcdNode) error { n.Resume(); return nil })
 	if err != nil {
 		return err
 	}
@@ -168,7 +173,7 @@ func (b *bench) measureEtcd() error {
 func (e etcdCluster) failovers(
 	ctx context.Context,
 	rounds int,
-	signal syscall.Signal,
+	cause, mend func(*etcdNode) error,
 ) (samples []time.Duration, err error) {
 	for range rounds {
 		leader, follower, err := e.steady(ctx)
@@ -176,15 +181,14 @@ func (e etcdCluster) failovers(
 			return nil, err
 		}
 		began := time.Now()
-		leader.Signal(signal)
-		// The signal is not yet sure to have struck, and the wait is far below any failover.
+		if err := cause(leader); err != nil {
+			return nil, err
+		}
+		// A signal is not yet sure to have struck, and the wait is far below any failover.
 		err = wait.Sleep(ctx, 20*time.Millisecond)
 		nextPut(ctx, follower)
 		samples = append(samples, time.Since(began))
-		if leader.Resume(); signal == syscall.SIGKILL {
-			err = errors.Join(err, leader.Restart())
-		}
-		if err != nil {
+		if err := errors.Join(err, mend(leader)); err != nil {
 			return nil, err
 		}
 	}

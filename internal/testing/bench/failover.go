@@ -43,13 +43,12 @@ func (b *bench) measureFailover() error {
 			<-n.Done()
 			return n.Start()
 		}
-		var kill, frozen, term, transfer []time.Duration
+		var kill, term, transfer []time.Duration
 		for _, fault := range []struct {
 			samples     *[]time.Duration
 			cause, mend func(*harness.Node) error
 		}{
 			{&kill, sending(syscall.SIGKILL), restart},
-			{&frozen, sending(syscall.SIGSTOP), sending(syscall.SIGCONT)},
 			{&term, sending(syscall.SIGTERM), restart},
 			{&transfer, func(*harness.Node) error {
 				_, err := st.Client.Cluster().Transfer(st.ctx, &api.ClusterTransferRequest{})
@@ -67,14 +66,14 @@ func (b *bench) measureFailover() error {
 		b.coorddKill = median(kill)
 		row("leader killed, to the next checkpoint", spread(kill), atMost(median(kill), b.etcdKill, "etcd", 0.1),
 			"worst "+atMost(slices.Max(kill), b.etcdKill, "etcd", 0.5))
-		row("leader frozen", spread(frozen), atMost(median(frozen), b.etcdFrozen, "etcd", 1.5))
 		row("leader gets SIGTERM", spread(term), atMost(median(term), b.coorddKill, "a kill", 1))
 		row("cluster transfer", spread(transfer), atMost(median(transfer), b.coorddKill, "a kill", 1))
 
 		var lost []time.Duration
 		for round := range b.rounds {
-			took, err := st.loseWorker(seen, st.workers[round%2])
-			if err != nil {
+			w := st.workers[round%2]
+			took, err := st.loseWorker(seen, w.Kill)
+			if err := errors.Join(err, w.Start()); err != nil {
 				return err
 			}
 			lost = append(lost, took)
@@ -135,8 +134,8 @@ func (st *stage) loseLeader(seen <-chan sighting, cause, mend func(*harness.Node
 	return after.at.Sub(began), errors.Join(err, mend(leader))
 }
 
-// loseWorker times a kill until a checkpoint that was triggered after it, which needs every task.
-func (st *stage) loseWorker(seen <-chan sighting, w *harness.Process) (time.Duration, error) {
+// loseWorker times a fault until a checkpoint that was triggered after it, which needs every task.
+func (st *stage) loseWorker(seen <-chan sighting, cause func()) (time.Duration, error) {
 	_, err := st.AwaitJob(st.ctx, "job-0", func(s *api.JobStatus) bool {
 		return s.Summary.State == api.JobState_JOB_STATE_RUNNING && len(s.Workers) == 2 &&
 			s.Workers[0].Tasks == s.Workers[1].Tasks
@@ -145,9 +144,9 @@ func (st *stage) loseWorker(seen <-chan sighting, w *harness.Process) (time.Dura
 		return 0, err
 	}
 	began := time.Now()
-	w.Kill()
+	cause()
 	after, err := first(seen, since(time.Now()))
-	return after.at.Sub(began), errors.Join(err, w.Start())
+	return after.at.Sub(began), err
 }
 
 func (b *bench) measureManyJobs() error {
