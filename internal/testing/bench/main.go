@@ -25,6 +25,7 @@ type bench struct {
 	dir          string
 	rounds       int
 	megabytes    int
+	subtasks     int
 	clusters     int
 	// Results that later rows are compared with. One that was not measured is zero.
 	bareCommit, etcdKill, etcdFrozen, coorddKill time.Duration
@@ -45,6 +46,8 @@ var measures = []struct {
 	{name: "latency", run: (*bench).measureLatency},
 	{name: "rate", run: (*bench).measureRate},
 	{name: "width", run: (*bench).measureWidth},
+	{name: "widest", run: (*bench).measureWidest},
+	{name: "log", run: (*bench).measureLogBytes},
 	{name: "pipe-lines", run: (*bench).measurePipeLines},
 	{name: "pipe-csv", run: (*bench).measurePipeCSV},
 	{name: "pipe-start", run: (*bench).measurePipeStart},
@@ -76,6 +79,7 @@ func dispatch(ctx context.Context, args []string) error {
 	flags.StringVar(&b.etcd, "etcd", "etcd", "etcd's binary")
 	flags.IntVar(&b.rounds, "rounds", 20, "failures of each kind")
 	flags.IntVar(&b.megabytes, "megabytes", 500, "the size of pipe's inputs")
+	flags.IntVar(&b.subtasks, "subtasks", 100_000, "the size of the widest job; the job with files has a hundredth")
 	_ = flags.Parse(args) // It exits on an error.
 	return b.run(flags.Args())
 }
