@@ -63,6 +63,11 @@ type Coordinator struct {
 	// Aborted says that a checkpoint will never complete. Snapshot may not have been called for it.
 	Aborted func(ctx context.Context, checkpoint uint64) error
 
+	// Splits is for the coordinator of a source. It visits every split that it knows, and reports whether
+	// any discovery has succeeded. With it, `coordd split` lists the splits that have no owner, and refuses
+	// an order for one that is unknown or finished.
+	Splits func(visit func(id string, state SplitState)) (discovered bool)
+
 	// Close is the last call, also after a failure. The async calls have been cancelled, and their
 	// work has returned unless the context, which carries the time limit, has expired.
 	Close func(ctx context.Context) error

@@ -22,6 +22,10 @@ type Listing struct {
 	Splits []Split
 	// Forget says that finished splits which the listing lacks will not be listed again, so that their ids can go.
 	Forget bool
+	// Changes says that Splits holds only those that the listing before lacked. With Forget, Gone has the ids which
+	// that listing had and this one lacks. Only ListChanges gives such a listing.
+	Changes bool
+	Gone    []string
 }
 
 // DiscoveryRound says that a round of discovery has begun on a subtask, or has ended.
@@ -38,11 +42,14 @@ type discovery struct {
 	source *source
 	handle func(Listing) error // nil if no list is wanted
 	first  *bool               // what the enumerator said of this discovery, if anything
+	// takesChanges is set if handle takes a listing of changes. taken is the round of the last listing that was handled.
+	takesChanges bool
+	taken        uint64
 
 	asked   bool // whether subtask is working on round
 	subtask int
 	round   uint64
-	splits  []Split
+	listing Listing // the round's pages so far
 
 	pausing bool
 	pause   time.Duration
@@ -57,14 +64,19 @@ type discovery struct {
 }
 
 func (d *discovery) discover(handle func([]Split) error) {
-	d.handle, d.first, d.asked, d.splits = nil, nil, false, nil
+	d.handle, d.first, d.takesChanges, d.asked = nil, nil, false, false
 	if handle != nil {
 		d.handle = func(l Listing) error { return handle(l.Splits) }
 	}
 }
 
 func (d *discovery) list(first bool, handle func(Listing) error) {
-	d.handle, d.first, d.asked, d.splits = handle, &first, false, nil
+	d.handle, d.first, d.takesChanges, d.asked = handle, &first, false, false
+}
+
+func (d *discovery) listChanges(first bool, handle func(Listing) error) {
+	d.list(first, handle)
+	d.takesChanges = true
 }
 
 // ask begins a round if one is due, on the first registered subtask from the current one on.
@@ -76,10 +88,13 @@ func (d *discovery) ask() error {
 	for !d.source.readers[d.subtask].registered {
 		d.nextSubtask()
 	}
-	d.asked, d.ticks = true, 0
+	d.asked, d.ticks, d.listing = true, 0, Listing{}
 	d.round++
 	d.show(DiscoveryRound{})
 	discover := &api.SourceEvent_Discover{Round: d.round, First: d.first}
+	if d.takesChanges {
+		discover.ChangesSince = &d.taken
+	}
 	return d.source.send(d.subtask, &api.SourceEvent{Body: &api.SourceEvent_Discover_{Discover: discover}})
 }
 
@@ -113,7 +128,7 @@ func (d *discovery) watch() {
 func (d *discovery) timersCancelled() { d.pausing, d.ticking = false, false }
 
 func (d *discovery) nextSubtask() {
-	d.asked, d.splits = false, nil
+	d.asked, d.listing = false, Listing{}
 	d.subtask = (d.subtask + 1) % len(d.source.readers)
 }
 
@@ -151,13 +166,19 @@ func (d *discovery) page(subtask int, page *api.SourceRequest_Discovered) error 
 		return nil
 	}
 	for _, split := range page.GetSplits() {
-		d.splits = append(d.splits, splitOf(split))
+		d.listing.Splits = append(d.listing.Splits, splitOf(split))
 	}
+	d.listing.Gone = append(d.listing.Gone, stringsOf(page.GetGone())...)
 	if !page.GetLast() {
 		return nil
 	}
-	handle, listing := d.handle, Listing{Splits: d.splits, Forget: page.GetForget()}
-	d.handle, d.asked, d.splits, d.pause, d.doublings = nil, false, nil, 0, 0
+	if page.GetChanges() && (!d.takesChanges || d.taken == 0) {
+		d.fail(errors.New("it answered with changes, and was asked for the whole list"))
+		return nil
+	}
+	handle, listing := d.handle, d.listing
+	listing.Forget, listing.Changes = page.GetForget(), page.GetChanges()
+	d.handle, d.asked, d.listing, d.pause, d.doublings, d.taken = nil, false, Listing{}, 0, 0, d.round
 	d.show(DiscoveryRound{Ended: true})
 	return handle(listing)
 }

@@ -19,6 +19,16 @@ type Split struct {
 	Endless bool
 }
 
+// SplitState is how far a split has come, as its enumerator sees it.
+type SplitState int
+
+// The states, in the order in which a split passes through them.
+const (
+	SplitQueued SplitState = iota
+	SplitAssigned
+	SplitFinished
+)
+
 // Enumerator decides which splits a source has, and when they are handed out. Its callbacks run as
 // those of a [Coordinator] do. Schedule, Returned, Reset and Snapshot are required.
 //
@@ -38,6 +48,8 @@ type Enumerator struct {
 	Finished func(ctx context.Context, ids []string) error
 	Snapshot func(ctx context.Context, checkpoint uint64) (State, error)
 	Close    func(ctx context.Context) error
+	// Splits, if set, shows the enumerator's splits to `coordd split`: see [Coordinator.Splits].
+	Splits func(visit func(id string, state SplitState)) (discovered bool)
 }
 
 // EnumeratorContext is an enumerator's view of its source. The rules of [Context] apply.
@@ -61,6 +73,9 @@ type EnumeratorContext struct {
 	// List is Discover with more said in both directions. first tells the worker that no discovery has
 	// ever succeeded for this source, and handle learns whether the worker lets it forget splits.
 	List func(first bool, handle func(Listing) error)
+	// ListChanges is List for an enumerator that discovers again and again. While the same attempt of a
+	// subtask answers, each listing holds only the changes since the one before: see [Listing.Changes].
+	ListChanges func(first bool, handle func(Listing) error)
 
 	CallAsync        func(Async)
 	CancelAsyncCalls func(ctx context.Context) error

@@ -25,7 +25,7 @@ func Source(create func(*EnumeratorContext) (Enumerator, error)) Factory {
 		s.enumerator, err = create(&EnumeratorContext{
 			Job: c.Job, Operator: c.Operator, Parallelism: c.Parallelism, Config: config.GetCustom(), Log: c.Log,
 			Offer: s.offer, Assign: s.assign, Discover: s.discovery.discover, List: s.discovery.list,
-			CallAsync: s.callAsync, CancelAsyncCalls: s.cancelAsyncCalls,
+			ListChanges: s.discovery.listChanges, CallAsync: s.callAsync, CancelAsyncCalls: s.cancelAsyncCalls,
 		})
 		if err != nil {
 			return Coordinator{}, err
@@ -39,6 +39,7 @@ func Source(create func(*EnumeratorContext) (Enumerator, error)) Factory {
 			Report:        s.report,
 			Snapshot:      s.snapshot,
 			Completed:     s.completed,
+			Splits:        s.enumerator.Splits,
 			Close:         s.enumerator.Close,
 		}, nil
 	}

@@ -1,7 +1,9 @@
 package worker
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -12,8 +14,8 @@ import (
 // Reader is one call of a source's Read.
 type Reader[T any] struct {
 	Split Split
-	// Start is the position of the split's last Emit before the restored checkpoint. It is empty
-	// at the split's beginning. It may be the position of the split's end.
+	// Start is the position of the split's last Emit, or where `coordd split seek` has put it. It is
+	// empty at the split's beginning. It may be the position of the split's end.
 	Start []byte
 	// Task is the same for all splits of an attempt.
 	Task *Task
@@ -34,17 +36,18 @@ func (r *Reader[T]) Emit(ctx context.Context, position []byte, records ...T) (er
 		// Without the copies, every caller's arguments would escape to the heap.
 		return r.transform(ctx, slices.Clone(position), slices.Clone(records))
 	}
-	chain, err := r.reading.Begin(ctx, position)
+	chain, err := r.reading.Begin(ctx, position, len(records))
 	if err != nil {
 		return err
 	}
 	defer r.reading.End(&err)
 	for _, record := range records {
+		r.reading.CountOut()
 		if err := r.next(chain, record); err != nil {
 			return err
 		}
 	}
-	r.reading.Advance(position)
+	r.reading.Advance()
 	return nil
 }
 
@@ -76,6 +79,10 @@ type Position struct {
 	At []byte
 	// Finished says that the split is read to its end.
 	Finished bool
+	// Records is how many records of a [Group.Emit] are from this split, if they come in the order
+	// of the positions. With it, the split has a rate, and an error names the split of its record. An Emit
+	// with one position needs none.
+	Records int
 }
 
 // Assignment is a split of a [Group].
@@ -85,7 +92,7 @@ type Assignment struct {
 	Start []byte
 }
 
-// Group is the one call of [SourceHandler.ReadTogether], for a client that reads many splits at once.
+// Group is a call of [SourceHandler.ReadTogether], for a client that reads many splits at once.
 // Use it from one goroutine at a time:
 //
 //	for ctx.Err() == nil {
@@ -109,8 +116,8 @@ type Group[T any] struct {
 	transform func(ctx context.Context, positions []Position, records []T) error
 }
 
-// Splits returns the splits to read now, which may be none. The context ends when a split is added
-// or finished, and with that of ReadTogether. Block on it, and call Splits again when it has ended.
+// Splits returns the splits to read now, which may be none. The context ends when a split is added,
+// finished or backs off, and with that of ReadTogether. Block on it, and call Splits again when it has ended.
 // Do not pass it to Emit, which would then refuse records that you have already fetched.
 func (g *Group[T]) Splits() (splits []Assignment, current context.Context) {
 	owned, current := g.group.Splits()
@@ -131,18 +138,25 @@ func (g *Group[T]) Emit(ctx context.Context, positions []Position, records ...T)
 	for _, p := range positions {
 		g.positions = append(g.positions, task.Position(p))
 	}
-	chain, err := g.group.Begin(ctx, g.positions)
+	chain, err := g.group.Begin(ctx, g.positions, len(records))
 	if err != nil {
 		return err
 	}
 	defer g.group.End(&err)
 	for _, record := range records {
+		g.group.CountOut()
 		if err := g.next(chain, record); err != nil {
 			return err
 		}
 	}
-	g.group.Advance(g.positions)
+	g.group.Advance()
 	return nil
+}
+
+// BackOff is [Passing] for one split of the group: [Group.Splits] leaves it out until the wait is over,
+// and until then no Emit may name it.
+func (g *Group[T]) BackOff(split string, err error, wait time.Duration) {
+	g.group.BackOff(split, cmp.Or(err, errors.New("its reader gave no reason")), wait)
 }
 
 // Count adds n to a counter of [Group.Task] together with the next Emit.

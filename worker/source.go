@@ -34,7 +34,8 @@ type Source[T any] struct {
 
 	// Read reads one split from [Reader.Start], on a goroutine of its own, and may block as long
 	// as it likes. It returns nil when the split is finished. Its context ends with the attempt,
-	// and when the job stops. Either Read or Open is required.
+	// when the job stops, and when someone pauses, moves or skips the split. After that, or after an
+	// error that is [Passing], a new call goes on from Start. Either Read or Open is required.
 	Read func(context.Context, *Reader[T]) error
 	// Open starts an attempt of a subtask and returns its callbacks, which can so share a client. Its
 	// context ends with the attempt. A source's state is its positions: open no Map or List here.
@@ -48,7 +49,8 @@ type SourceHandler[T any] struct {
 	Read func(context.Context, *Reader[T]) error
 	// ReadTogether reads all the subtask's endless splits in one call, and without Read its bounded
 	// ones too. It is called when the first of them arrives, and must not return nil before its
-	// context ends, which is with the attempt and when the job stops.
+	// context ends. That ends as Read's does, for any of its splits, and a new call may follow in the
+	// same attempt. So each call must start from [Group.Splits], and drop what an earlier one fetched.
 	ReadTogether func(context.Context, *Group[T]) error
 
 	// Completed gives the positions that a completed checkpoint holds: of each split that the
@@ -75,6 +77,14 @@ type Split struct {
 	// and bounded ones one after another.
 	Endless bool
 }
+
+// Passing marks an error that will pass, such as HTTP 429. When Read returns it, or the Apply of a
+// [Transform], the attempt does not fail: only that split waits, and Read is then called again at its
+// last position. `coordd split list` shows the error. When ReadTogether returns it, all its splits wait.
+//
+// The wait is the one given, as from a Retry-After header. If that is zero, it doubles from 100 ms to
+// 30 s until the split makes progress. Passing returns nil for a nil error.
+func Passing(err error, wait time.Duration) error { return task.Passing(err, wait) }
 
 // FirstDiscovery tells a Discover, by its context, whether no list has ever been taken for this
 // source, in this job or in the savepoint that it started from. A source that begins at the end of

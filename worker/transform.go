@@ -11,7 +11,7 @@ import (
 type Transformer[I, O any] struct {
 	// Apply turns the records of one Emit into those to pass on. It is not called for an Emit without
 	// records. Calls for different splits may run at the same time. After a failure it sees records
-	// again, as Read does. An error fails the attempt. It is required.
+	// again, as Read does. An error fails the attempt, unless it is [Passing]. It is required.
 	Apply func(context.Context, *Batch[I]) ([]O, error)
 	// Close runs last, as [SourceHandler.Close] does.
 	Close func(context.Context) error
@@ -95,14 +95,14 @@ func (t Transformer[I, O]) wrap(inner SourceHandler[I]) SourceHandler[O] {
 	return outer
 }
 
-// apply fails the attempt itself, because a reader that dropped the error would move its position past the batch.
+// apply ends the reader itself, because a reader that dropped the error would move its position past the batch.
 func (t Transformer[I, O]) apply(ctx context.Context, e *task.Emitter, batch *Batch[I]) ([]O, error) {
 	if err := ctx.Err(); err != nil || len(batch.Records) == 0 {
 		return nil, err
 	}
 	output, err := t.Apply(ctx, batch)
 	if err != nil {
-		return nil, e.Fail(err)
+		return nil, e.FailBatch(err, batch.Split.ID, batch.Position, len(batch.Records))
 	}
 	e.CountAll(batch.counts)
 	return output, nil

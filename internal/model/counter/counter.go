@@ -33,10 +33,15 @@ const (
 var namePattern = regexp.MustCompile(`^[a-z][a-z0-9_]{0,63}$`)
 
 // CheckName checks a counter's name.
-func CheckName(name string) error {
+func CheckName(name string) error { return checkName("counter", name) }
+
+// CheckGaugeName checks the name of one of a job's own gauges, which follows the same rule.
+func CheckGaugeName(name string) error { return checkName("gauge", name) }
+
+func checkName(kind, name string) error {
 	if !namePattern.MatchString(name) {
-		return fmt.Errorf("counter name %.80q is invalid: use 1 to 64 of a-z, 0-9 and '_', starting with a letter",
-			name)
+		return fmt.Errorf("%s name %.80q is invalid: use 1 to 64 of a-z, 0-9 and '_', starting with a letter",
+			kind, name)
 	}
 	return nil
 }

@@ -24,6 +24,15 @@ var since = map[protoreflect.FullName]uint32{
 	"coordd.v1.JobSpec.worker_timeout":   V2,
 	"coordd.v1.Command.election":         V2,
 	"coordd.v1.SnapshotHeader.elections": V2,
+
+	"coordd.v1.Input.broadcast": V2,
+	"coordd.v1.Input.side":      V2,
+
+	"coordd.v1.JobRecord.split_orders":        V2,
+	"coordd.v1.Savepoint.split_orders":        V2,
+	"coordd.v1.Command.Complete.split_orders": V2,
+	"coordd.v1.Operation.split_order":         V2,
+	"coordd.v1.OPERATION_KIND_STEER":          V2,
 }
 
 // Needed returns the lowest version that can say all that is set in m, at any depth.

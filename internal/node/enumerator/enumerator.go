@@ -26,6 +26,7 @@ func Factory(c *coordinator.Context) (coordinator.Coordinator, error) {
 		}
 		millis := min(config.GetDiscoverEveryMillis(), math.MaxInt64/uint64(time.Millisecond))
 		e := &enumerator{job: ec, every: time.Duration(millis) * time.Millisecond, seen: map[string]*entry{}}
+		e.unlisted = map[*entry]bool{}
 		return coordinator.Enumerator{
 			Reset:    e.reset,
 			Start:    e.start,
@@ -33,6 +34,7 @@ func Factory(c *coordinator.Context) (coordinator.Coordinator, error) {
 			Returned: e.returned,
 			Finished: e.finished,
 			Snapshot: e.snapshot,
+			Splits:   e.splits,
 		}, nil
 	})(c)
 }
@@ -70,6 +72,8 @@ type enumerator struct {
 	bounded, endless queue
 	stored           segmentList
 	marks            uint64
+	// unlisted holds the entries that the latest listing lacks, if its source lets them be forgotten.
+	unlisted map[*entry]bool
 }
 
 // newMark returns a value that no entry's mark has.
@@ -79,10 +83,22 @@ func (e *enumerator) newMark() uint64 {
 }
 
 func (e *enumerator) start(context.Context) error {
-	if !e.discovered || e.every > 0 {
-		e.job.List(!e.discovered, e.add)
+	if e.every > 0 {
+		e.job.ListChanges(!e.discovered, e.add)
+	} else if !e.discovered {
+		e.job.List(true, e.add)
 	}
 	return nil
+}
+
+func (e *enumerator) splits(visit func(string, coordinator.SplitState)) (discovered bool) {
+	shown := [...]coordinator.SplitState{
+		queued: coordinator.SplitQueued, assigned: coordinator.SplitAssigned, finished: coordinator.SplitFinished,
+	}
+	for id, n := range e.seen {
+		visit(id, shown[n.status])
+	}
+	return e.discovered
 }
 
 func (e *enumerator) add(listing coordinator.Listing) error {
@@ -106,29 +122,51 @@ func (e *enumerator) add(listing coordinator.Listing) error {
 		}
 	}
 	if listing.Forget {
-		e.forgetUnlisted(listing.Splits)
+		e.noteUnlisted(listing)
+		e.forgetUnlisted()
 	}
 	e.discovered = true
 	if e.every > 0 {
 		e.job.CallAsync(coordinator.Async{Delay: e.every, Handle: func(error) error {
-			e.job.List(!e.discovered, e.add)
+			e.job.ListChanges(false, e.add)
 			return nil
 		}})
 	}
 	return nil
 }
 
-// forgetUnlisted drops the finished splits that a whole listing lacks, so that the state stays flat as a source's
-// splits come and go. A split that is queued or assigned stays: a subtask may yet hand it back or finish it.
-func (e *enumerator) forgetUnlisted(splits []coordinator.Split) {
+func (e *enumerator) noteUnlisted(listing coordinator.Listing) {
+	if listing.Changes {
+		for _, split := range listing.Splits {
+			delete(e.unlisted, e.seen[split.ID])
+		}
+		for _, id := range listing.Gone {
+			if n := e.seen[id]; n != nil {
+				e.unlisted[n] = true
+			}
+		}
+		return
+	}
 	listed := e.newMark()
-	for _, split := range splits {
+	for _, split := range listing.Splits {
 		e.seen[split.ID].mark = listed
 	}
-	for id, n := range e.seen {
-		if n.status == finished && n.mark != listed {
+	clear(e.unlisted)
+	for _, n := range e.seen {
+		if n.mark != listed {
+			e.unlisted[n] = true
+		}
+	}
+}
+
+// forgetUnlisted drops the finished splits that the listing lacks, so that the state stays flat as a source's
+// splits come and go. A split that is queued or assigned stays: a subtask may yet hand it back or finish it.
+func (e *enumerator) forgetUnlisted() {
+	for n := range e.unlisted {
+		if n.status == finished {
 			n.status = forgotten
-			delete(e.seen, id)
+			delete(e.seen, n.id)
+			delete(e.unlisted, n)
 			e.stored.hasForgotten = true
 		}
 	}

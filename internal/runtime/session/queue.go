@@ -40,6 +40,11 @@ func (q *sendQueue) send(m *api.WorkerMessage) {
 	}
 }
 
+// offer is send for a message that can be done without. It never waits, and reports whether there was room.
+func (q *sendQueue) offer(m *api.WorkerMessage) bool {
+	return q.messages.Push(m, proto.Size(m)+messageOverhead, maxQueued)
+}
+
 // drain writes frames until the stream ends or a write fails, and an empty one at each heartbeat.
 func (q *sendQueue) drain(heartbeat <-chan time.Time, write func(*api.WorkerFrame) error) error {
 	for q.ctx.Err() == nil {

@@ -18,10 +18,12 @@ type Counter struct{ value atomic.Uint64 }
 // Add raises the counter.
 func (c *Counter) Add(n uint64) { c.value.Add(n) }
 
-// counters holds a subtask's counters, the restored ones included, whether or not this attempt uses them.
+// counters holds a subtask's counters, the restored ones included, whether or not this attempt uses them, and
+// its gauges.
 type counters struct {
 	mu     sync.Mutex
 	byName map[string]*Counter
+	gauges gauges
 }
 
 func restoreCounters(counts map[string]uint64) counters {

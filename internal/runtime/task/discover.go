@@ -18,6 +18,7 @@ type discovery struct {
 	discover func(context.Context) ([]*api.Split, error)
 	forget   bool
 	deadline *Deadline
+	listing  listing
 	// cancel ends the latest round. The chain's lock guards it.
 	cancel context.CancelFunc
 }
@@ -42,7 +43,7 @@ func (d *discovery) start(request *api.SourceEvent_Discover) {
 	}
 	d.source.life.spawn(func() error {
 		defer cancel()
-		if err := d.run(ctx, request.Round); err != nil {
+		if err := d.run(ctx, request); err != nil {
 			return d.source.wrap(fmt.Errorf("discover splits: %w", err))
 		}
 		return nil
@@ -50,12 +51,12 @@ func (d *discovery) start(request *api.SourceEvent_Discover) {
 }
 
 // run answers a round. It returns only errors that another round would not mend.
-func (d *discovery) run(ctx context.Context, round uint64) error {
+func (d *discovery) run(ctx context.Context, request *api.SourceEvent_Discover) error {
 	if d.discover == nil {
 		return Fatal(errors.New("the enumerator asks for it, and the source has no Discover function"))
 	}
 	answer := func(page *api.SourceRequest_Discovered) {
-		page.Round, page.Forget = round, d.forget && page.Last && len(page.Error) == 0
+		page.Round, page.Forget = request.Round, d.forget && page.Last && len(page.Error) == 0
 		d.source.tell(&api.SourceRequest{Body: &api.SourceRequest_Discovered_{Discovered: page}})
 	}
 	var found []*api.Split
@@ -76,13 +77,27 @@ func (d *discovery) run(ctx context.Context, round uint64) error {
 	if err := checkSplits(found); err != nil {
 		return Fatal(err)
 	}
+	var gone []*api.Split
+	var changes bool
+	if request.ChangesSince != nil {
+		found, gone, changes = d.listing.update(request.Round, *request.ChangesSince, found)
+	}
+	if d.forget {
+		for page := range splits.Pages(gone) {
+			ids := make([][]byte, len(page))
+			for i, split := range page {
+				ids[i] = split.Id
+			}
+			answer(&api.SourceRequest_Discovered{Gone: ids, Changes: true})
+		}
+	}
 	if len(found) == 0 {
-		answer(&api.SourceRequest_Discovered{Last: true})
+		answer(&api.SourceRequest_Discovered{Last: true, Changes: changes})
 	}
 	left := len(found)
 	for page := range splits.Pages(found) {
 		left -= len(page)
-		answer(&api.SourceRequest_Discovered{Splits: page, Last: left == 0})
+		answer(&api.SourceRequest_Discovered{Splits: page, Last: left == 0, Changes: changes})
 	}
 	return nil
 }

@@ -66,6 +66,18 @@ func (a *Attempt) Event(e *api.LeaderMessage_Event) {
 	})
 }
 
+// Steer replaces the split orders in force. It is the first step of every attempt, and a source reads nothing before it.
+func (a *Attempt) Steer(orders []*api.SplitOrder) {
+	a.post(0, func() error {
+		if s := a.chain.source; s != nil && s.ctx.Err() == nil {
+			s.jobName = a.env.Spec.Name
+			s.splits.SetOrders(s.Operator, orders)
+			s.schedule()
+		}
+		return nil
+	})
+}
+
 // Completed takes effect at once. The handlers are told through the mailbox.
 func (a *Attempt) Completed(id uint64) {
 	news := a.checkpoints.completed(id)

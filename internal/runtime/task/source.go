@@ -3,11 +3,15 @@ package task
 import (
 	"context"
 	"fmt"
+	"sync"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 
 	"github.com/coordd/coordd/api"
+	"github.com/coordd/coordd/internal/model/splitstate"
 	"github.com/coordd/coordd/internal/runtime/notice"
+	"github.com/coordd/coordd/internal/runtime/sampling"
 	"github.com/coordd/coordd/internal/runtime/splits"
 )
 
@@ -18,12 +22,22 @@ import (
 // split's position together with the effects of exactly the records before it.
 type source struct {
 	*Subtask
+	jobName   string
 	callbacks SourceHandler
-	splits    *splits.Set
-	emitters  map[*Emitter]bool // of the readers that run
-	group     *Group            // nil until ReadTogether is called
 	positions positionFeed
 	discovery discovery
+	// spareContexts are those of the Reads that have finished their splits. They must not end before the attempt does,
+	// since a Read may have started a client under its context that later Reads use. So later Reads get them again.
+	spareContexts []callContext
+
+	// view lets others look at the fields below while the chain hangs. Whoever changes them holds both locks.
+	view   sync.Mutex
+	splits *splits.Set
+	runs   map[*splits.Owned]*splitRun
+	group  *Group // nil while no ReadTogether runs
+	// moves counts the progress of all splits.
+	moves    uint64
+	progress sampling.Meter
 
 	// ctx ends with the attempt, and with its last snapshot.
 	ctx  context.Context
@@ -31,10 +45,10 @@ type source struct {
 }
 
 func openSource(s *Subtask, code *Source, readers []any, deadline *Deadline) (*source, error) {
-	src := &source{Subtask: s, emitters: map[*Emitter]bool{}}
+	src := &source{Subtask: s, runs: map[*splits.Owned]*splitRun{}}
 	src.discovery = discovery{source: src, discover: code.Discover, forget: code.Forget, deadline: deadline}
 	src.ctx, src.stop = context.WithCancel(notice.NewContext(s.life.ctx, s.Notices))
-	items, err := s.OpenList(src.ctx, splits.StateName, func() ([][]byte, error) { return src.splits.Encode() })
+	items, err := s.OpenList(src.ctx, splitstate.Name, func() ([][]byte, error) { return src.splits.Encode() })
 	if err != nil {
 		return nil, err
 	}
@@ -78,7 +92,7 @@ func (s *source) event(_ context.Context, payload []byte) error {
 	}
 	switch body := event.Body.(type) {
 	case *api.SourceEvent_Assign_:
-		s.splits.Assign(body.Assign.Splits)
+		s.change(func() { s.splits.Assign(body.Assign.Splits) })
 	case *api.SourceEvent_NoMoreSplits_:
 		s.splits.NoMoreSplits()
 	case *api.SourceEvent_Discover_:
@@ -87,16 +101,46 @@ func (s *source) event(_ context.Context, payload []byte) error {
 	return nil
 }
 
-// schedule starts the splits that are due, and tells the leader what the subtask lacks.
+// change changes what the view lock guards. The caller holds the chain's lock.
+func (s *source) change(edit func()) {
+	s.view.Lock()
+	defer s.view.Unlock()
+	edit()
+}
+
+// reschedule locks the chain, runs step and then schedules, unless the source has stopped reading: the attempt is
+// then over, or its last snapshot holds the splits as they were.
+func (s *source) reschedule(step func()) {
+	if s.ctx.Err() != nil {
+		return
+	}
+	// locked fails only for an attempt that has ended.
+	_ = s.chain.locked(func() error {
+		if s.ctx.Err() == nil {
+			step()
+			s.schedule()
+		}
+		return nil
+	})
+}
+
+// schedule stops and starts the readers as the splits need, and tells the leader what the subtask lacks.
 func (s *source) schedule() {
-	step := s.splits.Schedule()
+	var step splits.Step
+	s.change(func() { step = s.splits.Schedule() })
+	for _, split := range step.Interrupt {
+		s.runs[split].reader.interrupt()
+	}
+	for _, split := range step.Skipped {
+		s.forget(split)
+	}
 	for _, split := range step.Start {
 		if s.callbacks.Read != nil && (s.callbacks.ReadTogether == nil || !split.Split.Endless) {
 			s.startReading(split)
 			continue
 		}
 		if s.group == nil {
-			s.group = s.startGroup()
+			s.startGroup()
 		}
 		s.group.add(split)
 	}
@@ -108,16 +152,68 @@ func (s *source) schedule() {
 	}
 }
 
-// finish ends a split. The caller then calls schedule.
+// takeContext returns a context for a reader.
+func (s *source) takeContext() (c callContext) {
+	if last := len(s.spareContexts) - 1; last >= 0 {
+		c, s.spareContexts = s.spareContexts[last], s.spareContexts[:last]
+		return c
+	}
+	c.ctx, c.cancel = context.WithCancel(s.ctx)
+	return c
+}
+
+// beginRun notes that a reader has been given a split. That counts as progress, unless it is another try after a
+// passing error.
+func (s *source) beginRun(split *splits.Owned, reader *Emitter) *splitRun {
+	s.view.Lock()
+	defer s.view.Unlock()
+	run := s.runs[split]
+	if run == nil {
+		run = &splitRun{}
+		s.runs[split] = run
+	}
+	if run.reader = reader; run.tries == 0 {
+		run.advance(0)
+		run.sample(time.Now())
+		s.moves++
+	}
+	return run
+}
+
+// release lets the splits of a reader that was interrupted, and has returned, be started again.
+func (s *source) release(reader *Emitter) {
+	s.change(func() {
+		for _, split := range reader.held() {
+			s.splits.Release(split)
+		}
+		if s.group != nil && reader == &s.group.Emitter {
+			s.group = nil
+			reader.SetLag(nil) // The next call has most of the same splits.
+		}
+	})
+}
+
+// finish ends a split that was read to its end. The caller then calls schedule.
 func (s *source) finish(split *splits.Owned) {
-	s.splits.Finish(split)
+	s.change(func() { s.splits.Finish(split) })
+	s.forget(split)
+}
+
+// forget lets go of a split that is finished.
+func (s *source) forget(split *splits.Owned) {
+	s.change(func() {
+		delete(s.runs, split)
+		s.moves++
+	})
 	s.positions.finish(split)
 }
 
-// lag returns the lag of all readers together, or nil if none has set one.
+// lag returns the lag of the splits' latest readers together, or nil if none has set one.
 func (s *source) lag() (total *api.WorkerMessage_Lag) {
-	for e := range s.emitters {
-		if lag := e.lag.Load(); lag != nil {
+	counted := map[*Emitter]bool{}
+	for _, run := range s.runs {
+		if lag := run.reader.lag.Load(); lag != nil && !counted[run.reader] {
+			counted[run.reader] = true
 			total = &api.WorkerMessage_Lag{
 				Records: total.GetRecords() + lag.Records,
 				Bytes:   total.GetBytes() + lag.Bytes,

@@ -85,8 +85,8 @@ var jobMutants = []mutant{
 	{
 		name: "forget-unfinished", bug: "a split that a subtask still reads is forgotten, and handed out again",
 		file: "internal/node/enumerator/enumerator.go", tests: "Forgetting",
-		good: "n.status == finished && n.mark != listed",
-		bad:  "n.status != queued && n.mark != listed",
+		good: "if n.status == finished {",
+		bad:  "if n.status != queued {",
 	},
 	{
 		name: "reuse-coordinator", bug: "a reset runs in the old instance, whose calls and timers live on",

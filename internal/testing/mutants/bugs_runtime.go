@@ -17,7 +17,7 @@ var runtimeMutants = []mutant{
 	},
 	{
 		name: "count-before-emit", bug: "a reader's count takes effect before its position moves",
-		file: "internal/runtime/task/reading.go", tests: "ReadersCount",
+		file: "internal/runtime/task/emitter.go", tests: "ReadersCount",
 		good: "n uint64) { e.uncounted.Add(c, n) }",
 		bad:  "n uint64) { c.Add(n) }",
 	},
@@ -42,7 +42,7 @@ var runtimeMutants = []mutant{
 	{
 		name: "transform-skips-batch", bug: "a reader that drops a transform's error moves past the batch",
 		file: "worker/transform.go", testedIn: "internal/runtime/task", tests: "PassesATransformBy",
-		good: "return nil, e.Fail(err)",
+		good: "return nil, e.FailBatch(err, batch.Split.ID, batch.Position, len(batch.Records))",
 		bad:  "return nil, nil",
 	},
 }
