@@ -118,14 +118,27 @@ func BenchmarkMapRestore(b *testing.B) {
 	must(b, err)
 	l := newLarge(b, store)
 	pieces, _ := l.save(b, 1, nil)
-	for name, previous := range map[string]*Keeper{"from-disk": nil, "in-place": l.Keeper} {
-		b.Run(name, func(b *testing.B) {
-			for b.Loop() {
-				k := NewKeeper(Config{Store: store, Previous: previous})
-				if n := (subtask{k, k.Operator("op", l.op.groups, pieces)}).openMap(b).Len(); n != l.keys {
-					b.Fatalf("restored %d of %d keys", n, l.keys)
-				}
-			}
-		})
+	restore := func(b *testing.B, previous *Keeper) {
+		b.Helper()
+		k := NewKeeper(Config{Store: store, Previous: previous})
+		l.subtask = subtask{k, k.Operator("op", l.op.groups, pieces)}
+		if l.m = l.openMap(b); l.m.Len() != l.keys {
+			b.Fatalf("restored %d of %d keys", l.m.Len(), l.keys)
+		}
 	}
+	b.Run("from-disk", func(b *testing.B) {
+		for b.Loop() {
+			restore(b, nil)
+		}
+	})
+	b.Run("one-percent-rolled-back", func(b *testing.B) {
+		for b.Loop() {
+			b.StopTimer()
+			for range l.keys / 100 {
+				l.put(b, rand.IntN(l.keys), 2)
+			}
+			b.StartTimer()
+			restore(b, l.Keeper)
+		}
+	})
 }

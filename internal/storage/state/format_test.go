@@ -22,9 +22,12 @@ func readList(data []byte, end uint32) ([][]byte, error) {
 	return start(Config{}, 0, 1, []*api.Piece{piece}).op.List(background, "l")
 }
 
+func mapPiece(meta string, data []byte, from uint32) *api.Piece {
+	return &api.Piece{Name: "m", Keyed: true, Start: from, End: testGroups, Inline: data, Meta: []byte(meta)}
+}
+
 func readMap(data []byte, from uint32) (subtask, *Map, error) {
-	piece := &api.Piece{Name: "m", Keyed: true, Start: from, End: testGroups, Inline: data, Meta: []byte("m")}
-	s := start(Config{InlineLimit: maxFileSize}, 0, 1, []*api.Piece{piece})
+	s := start(Config{InlineLimit: maxFileSize}, 0, 1, []*api.Piece{mapPiece("m", data, from)})
 	m, err := s.op.Map(background, "m")
 	return s, m, err
 }

@@ -44,22 +44,69 @@ func (c *taken) files() (keys []string) {
 	return keys
 }
 
-func (j *job) restore(t *rapid.T) {
-	for len(j.pending) > 0 {
-		j.abort(t, nil)
+func newJob(t *rapid.T) *job {
+	limit := rapid.SampledFrom([]int{0, 2000}).Draw(t, "inline limit")
+	return &job{
+		cfg:    Config{Store: storage.NewMemory(), InlineLimit: limit},
+		latest: &taken{model: map[string]string{}},
 	}
-	parallelism := rapid.IntRange(1, 5).Draw(t, "parallelism")
-	old := j.subtasks
-	j.subtasks, j.maps, j.model = nil, nil, maps.Clone(j.latest.model)
+}
+
+// restart starts new attempts from the latest checkpoint. The old ones may never hear how the pending
+// checkpoints ended, nor that the latest is complete.
+func (j *job) restart(t *rapid.T) {
+	if rapid.Bool().Draw(t, "one more completes unheard") {
+		j.decide(t)
+	}
+	for _, c := range j.pending {
+		for _, snap := range c.snapshots {
+			must(t, j.cfg.Store.Delete(background, snap.NewFiles()...))
+		}
+	}
+	old, parallelism := j.subtasks, len(j.subtasks)
+	if parallelism == 0 || rapid.IntRange(0, 2).Draw(t, "rescale") == 2 {
+		parallelism = rapid.IntRange(1, 5).Draw(t, "parallelism")
+	}
+	j.subtasks, j.pending, j.model = nil, nil, maps.Clone(j.latest.model)
 	for i, pieces := range deal(parallelism, j.latest.pieces...) {
 		cfg := j.cfg
-		if i < len(old) && rapid.Bool().Draw(t, "in place") {
+		if i < len(old) && rapid.IntRange(0, 3).Draw(t, "elsewhere") < 3 {
 			cfg.Previous = old[i].Keeper
 		}
 		j.subtasks = append(j.subtasks, start(cfg, i, parallelism, pieces))
-		j.maps = append(j.maps, j.subtasks[i].openMap(t))
+	}
+}
+
+func (j *job) restore(t *rapid.T) {
+	j.restart(t)
+	j.maps = nil
+	for _, s := range j.subtasks {
+		j.maps = append(j.maps, s.openMap(t))
 	}
 	wantContent(t, j.model, j.maps...)
+	wantSound(t, j.maps...)
+}
+
+// owner returns the index of the subtask that owns a key.
+func (j *job) owner(key string) int {
+	return checkpoint.KeyGroupOwner(checkpoint.KeyGroup(key, testGroups), testGroups, len(j.subtasks))
+}
+
+// leaderActions are the steps of checkpoints, for a test's own to be added to.
+func (j *job) leaderActions() map[string]func(*rapid.T) {
+	return map[string]func(*rapid.T){
+		"capture": j.capture, "complete": j.complete,
+		"upload": func(t *rapid.T) {
+			for _, c := range j.pending {
+				j.upload(t, c)
+			}
+		},
+		"abort": func(t *rapid.T) {
+			if len(j.pending) > 0 {
+				j.abort(t, nil)
+			}
+		},
+	}
 }
 
 func (j *job) change(t *rapid.T) {
@@ -69,7 +116,7 @@ func (j *job) change(t *rapid.T) {
 	deletions := rapid.SampledFrom([]float64{0, 0.3, 1}).Draw(t, "deletions")
 	for range rapid.IntRange(1, 300).Draw(t, "changes") {
 		key := strconv.Itoa(random.IntN(keys))
-		m := j.maps[checkpoint.KeyGroupOwner(checkpoint.KeyGroup(key, testGroups), testGroups, len(j.maps))]
+		m := j.maps[j.owner(key)]
 		got, ok, err := m.Get(key)
 		must(t, err)
 		if want, exists := j.model[key]; ok != exists || string(got) != want {
@@ -117,6 +164,19 @@ func (j *job) complete(t *rapid.T) {
 	if len(j.pending) == 0 {
 		j.capture(t)
 	}
+	if j.decide(t) {
+		for _, s := range j.subtasks {
+			s.Completed(j.latest.id)
+		}
+	}
+}
+
+// decide completes the oldest pending checkpoint without telling the subtasks, or aborts it if it names
+// a file that is gone.
+func (j *job) decide(t *rapid.T) (completed bool) {
+	if len(j.pending) == 0 {
+		return false
+	}
 	c := j.pending[0]
 	j.upload(t, c)
 	known := j.latest.files()
@@ -128,50 +188,25 @@ func (j *job) complete(t *rapid.T) {
 	}
 	if unknown := without(c.files(), known); len(unknown) > 0 {
 		j.abort(t, unknown)
-		return
+		return false
 	}
 	must(t, j.cfg.Store.Delete(background, without(j.latest.files(), c.files())...))
 	j.latest, j.pending = c, j.pending[1:]
-	for _, s := range j.subtasks {
-		s.Completed(c.id)
-	}
+	return true
 }
 
 func TestMapSurvivesAbortsRejectionsAndRescaling(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		j := &job{
-			cfg: Config{
-				Store:       storage.NewMemory(),
-				InlineLimit: rapid.SampledFrom([]int{0, 2000}).Draw(t, "inline limit"),
-			},
-			latest: &taken{model: map[string]string{}},
-		}
+		j := newJob(t)
 		j.restore(t)
-		t.Repeat(map[string]func(*rapid.T){
-			"change": j.change, "capture": j.capture, "complete": j.complete, "restore": j.restore,
-			"change and complete": func(t *rapid.T) { j.change(t); j.complete(t) },
-			"upload": func(t *rapid.T) {
-				for _, c := range j.pending {
-					j.upload(t, c)
-				}
-			},
-			"abort": func(t *rapid.T) {
-				if len(j.pending) > 0 {
-					j.abort(t, nil)
-				}
-			},
-		})
+		actions := j.leaderActions()
+		actions["change"], actions["restore"] = j.change, j.restore
+		actions["change and complete"] = func(t *rapid.T) { j.change(t); j.complete(t) }
+		actions["change and capture"] = func(t *rapid.T) { j.change(t); j.capture(t) }
+		t.Repeat(actions)
 		j.restore(t)
-		if stored, named := keysIn(
-			t,
-			j.cfg.Store,
-		), slices.Compact(
-			slices.Sorted(slices.Values(j.latest.files())),
-		); len(
-			stored,
-		) != len(
-			named,
-		) {
+		stored, named := keysIn(t, j.cfg.Store), slices.Compact(slices.Sorted(slices.Values(j.latest.files())))
+		if len(stored) != len(named) {
 			t.Fatalf("the store holds %v, and the checkpoint names %v", stored, named)
 		}
 	})
