@@ -120,7 +120,7 @@ func Add[I, O any](in Stream[I], name string, op Operator[I, O]) Stream[O] {
 	if c := op.Coordinator; c != nil {
 		spec.Coordinator = &api.CoordinatorSpec{Kind: c.Kind, Config: c.Config}
 	}
-	runtime := &task.Operator{Open: op.open}
+	runtime := &task.Operator{Open: op.open, Sides: map[string]any{}}
 	if op.Commit != nil {
 		runtime.Commit = func(ctx context.Context, c *api.Commit) error {
 			return op.Commit(ctx, &Commit{Sink: c.Sink, Checkpoint: c.Checkpoint, Items: c.Items})

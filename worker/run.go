@@ -11,10 +11,12 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-hclog"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/coordd/coordd/api"
 	"github.com/coordd/coordd/internal/model/graph"
 	"github.com/coordd/coordd/internal/runtime/session"
+	"github.com/coordd/coordd/internal/runtime/task"
 	"github.com/coordd/coordd/internal/storage"
 )
 
@@ -110,6 +112,12 @@ func (j *Job) Run(ctx context.Context, cfg Config) error {
 	if err := cfg.fill(); err != nil {
 		return err
 	}
+	rig := task.RigOf(ctx)
+	if rig != nil {
+		// In package workertest the test takes the checkpoints, and the environment's cluster plays no part.
+		declared.Checkpoints.Interval, declared.Checkpoints.MinPause = durationpb.New(365*24*time.Hour), nil
+		cfg.TLSDir, cfg.EdgeAdvertise = "", ""
+	}
 	hello := &api.WorkerMessage_Hello{
 		Name:                strings.ToValidUTF8(cfg.Name, "?") + "-" + strings.ToLower(rand.Text()[:6]),
 		Spec:                declared,
@@ -123,7 +131,7 @@ func (j *Job) Run(ctx context.Context, cfg Config) error {
 		hello.FromSavepoint = []byte(url)
 	}
 	return session.Run(ctx, session.Config{
-		Hello: hello, Operators: j.operators,
+		Hello: hello, Operators: j.operators, Rig: rig,
 		Addrs: cfg.Addrs, TLSDir: cfg.TLSDir, Insecure: cfg.Insecure,
 		EdgeListen: cfg.EdgeListen, EdgeAdvertise: cfg.EdgeAdvertise,
 		Log: cfg.Log, OnStatus: cfg.tell,

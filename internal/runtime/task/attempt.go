@@ -149,6 +149,8 @@ func (a *Attempt) reportFailure(err error) {
 	level := hclog.Warn
 	if kindOf(err) == api.WorkerMessage_Failed_KIND_EDGE {
 		level = hclog.Debug // the cause is elsewhere
+	} else if rig := a.env.Rig; rig != nil {
+		rig.Failed(err)
 	}
 	a.log.Log(level, "the attempt failed", "error", err)
 	a.link.failed(err)

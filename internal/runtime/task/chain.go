@@ -33,7 +33,7 @@ type chain struct {
 	eventsHandled uint64
 	inside        *Subtask   // the innermost operator whose callback runs: see meter
 	origin        originator // of the record at hand, or nil
-	givenOrigin   Origin
+	timerOrigin   Origin
 }
 
 // locked runs a step of control under the lock, unless the attempt has ended. If the step fails, so does the attempt,

@@ -77,24 +77,3 @@ func (g *gate) fullest() *Subtask {
 	}
 	return g.full[len(g.full)-1]
 }
-
-// Go runs work beside the records, on a goroutine of the attempt. Unless that fails the attempt, result then runs as
-// a callback of the operator, and may emit. It does not run after the last snapshot, which holds the work as undone.
-func (s *Subtask) Go(work func(context.Context) error, result func(context.Context) error) {
-	ctx := s.life.ctx
-	s.life.spawn(func() error {
-		if err := work(ctx); err != nil {
-			return s.wrap(err)
-		}
-		s.chain.post(0, func() error {
-			if !s.chain.mayEmit {
-				return nil
-			}
-			if err := s.call(inResult, func() error { return result(ctx) }); err != nil {
-				return s.wrap(err)
-			}
-			return nil
-		})
-		return nil
-	})
-}

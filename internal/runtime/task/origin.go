@@ -51,11 +51,30 @@ func (s *Subtask) Origin() Origin {
 	return s.chain.origin.origin()
 }
 
-// SetOrigin gives the origin of what the running callback emits next. It is for callbacks other than Process.
-func (s *Subtask) SetOrigin(o Origin) { s.chain.givenOrigin, s.chain.origin = o, &s.chain.givenOrigin }
+// Key is the key of Origin, and spares the work of describing a split.
+func (s *Subtask) Key() (key string, ok bool) {
+	switch o := s.chain.origin.(type) {
+	case *Origin, *input:
+		origin := o.origin()
+		return origin.Key, origin.Keyed
+	}
+	return "", false
+}
 
-// SetKey is SetOrigin for the timer of a key.
-func (s *Subtask) SetKey(key string) { s.SetOrigin(Origin{Key: key, Keyed: true}) }
+// SetKey names the key of the timer that is firing.
+func (s *Subtask) SetKey(key string) {
+	c := s.chain
+	c.timerOrigin, c.origin = Origin{Key: key, Keyed: true}, &c.timerOrigin
+}
+
+// WithOrigin runs emit, whose records come from o and not from the record at hand.
+func (s *Subtask) WithOrigin(o Origin, emit func() error) error {
+	outer := s.chain.origin
+	s.chain.origin = &o
+	err := emit()
+	s.chain.origin = outer
+	return err
+}
 
 // FailRecord is Fail for an error that the record at hand has caused, and names that record.
 func (s *Subtask) FailRecord(err error) error {

@@ -11,6 +11,8 @@ type Rig struct {
 	Clock clock.Clock
 	// Started is told of each attempt, with the head of its chain.
 	Started func(head string, index int, a *Attempt)
+	// Failed is told why an attempt has failed, unless that only follows from another's end.
+	Failed func(error)
 }
 
 type rigKey struct{}
@@ -25,6 +27,9 @@ func RigOf(ctx context.Context) *Rig {
 	rig, _ := ctx.Value(rigKey{}).(*Rig)
 	return rig
 }
+
+// Full reports whether an operator holds the chain's input back.
+func (a *Attempt) Full() bool { return a.life.ctx.Err() == nil && a.chain.gate.fullest() != nil }
 
 // Settled reports whether the attempt runs, has fired its due timers and has handled all the input that it admits. If
 // so, what it emitted is on its way. It waits for a callback that is running.
