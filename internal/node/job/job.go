@@ -9,6 +9,7 @@ import (
 	"github.com/coordd/coordd/internal/model/refusal"
 	"github.com/coordd/coordd/internal/node/job/clients"
 	"github.com/coordd/coordd/internal/node/job/events"
+	"github.com/coordd/coordd/internal/node/job/live"
 	"github.com/coordd/coordd/internal/node/job/notices"
 	"github.com/coordd/coordd/internal/node/job/operations"
 	"github.com/coordd/coordd/internal/node/job/outbox"
@@ -45,6 +46,7 @@ type Job struct {
 	operations operations.Tracker
 	freshness  *operations.Freshness
 	notices    notices.Board
+	live       live.Board
 	recovery   recovery.Plan
 	failures   recovery.History
 
