@@ -98,6 +98,19 @@ func TestADeposedLeaderAnswersNoRead(t *testing.T) {
 	r.refusesReads(term)
 }
 
+// The follower answers, and the old leader's Raft has not yet heard of the later term from it.
+func TestAFollowerInALaterTermConfirmsNoRead(t *testing.T) {
+	r := newRig(t, noTimeouts)
+	nodes := r.form(3)
+	r.agree(nodes...)
+	leader, term := r.leader(nodes...)
+	r.wire.sever(leader, dropped, nodes[2])
+	r.wire.cut(nodes[1], leader, dropped)
+	r.wire.cut(leader, nodes[1], raftDropped)
+	r.depose(term, nodes[1:]...)
+	r.refusesReads(term)
+}
+
 func TestAnAnswerFromBeforeAReadConfirmsNothing(t *testing.T) {
 	r := newRig(t, noTimeouts)
 	nodes := r.form(3)

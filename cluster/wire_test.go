@@ -36,6 +36,8 @@ const (
 	whole cut = iota
 	dropped
 	rejected
+	// raftDropped loses what Raft sends, and lets the requests of Relay.Confirm through.
+	raftDropped
 )
 
 func (w *wire) plug(address, port string) {
@@ -49,7 +51,7 @@ func (w *wire) cut(from, to *testNode, how cut) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.cuts[p] = how
-	if how != dropped {
+	if how == whole || how == rejected {
 		for _, c := range w.conns[p] {
 			_ = c.Close()
 		}
@@ -140,7 +142,8 @@ func (c *lossy) Write(p []byte) (int, error) {
 	if h := c.wire.hold.Load(); h != nil && h.path == c.path && bytes.Contains(p, noLeaderField) {
 		c.hold = h
 	}
-	if how, _ := c.wire.state(c.path); how == dropped {
+	if how, _ := c.wire.state(c.path); how == dropped ||
+		how == raftDropped && bytes.Contains(p, leaderField) && !bytes.Contains(p, noLeaderField) {
 		return len(p), nil
 	}
 	return c.Conn.Write(p)
@@ -158,8 +161,8 @@ func (c *lossy) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// noLeaderField is a request's empty field Leader, in msgpack. Raft fills that in, and Relay.Confirm does not.
-var noLeaderField = []byte("Leader\xc0")
+// An append names its leader in a field that Raft fills in, and Relay.Confirm leaves empty. These are in msgpack.
+var leaderField, noLeaderField = []byte("Leader"), []byte("Leader\xc0")
 
 // hold keeps answers on the wire.
 type hold struct {

@@ -43,4 +43,52 @@ var clusterMutants = []mutant{
 		good: "if err := w.visitElements(page, t); err != nil {",
 		bad:  "if err := w.visitElements(page, t); err != nil && t.ofBuckets {",
 	},
+	{
+		name: "read-on-minority", bug: "a deposed leader answers a read on the word of a minority",
+		file: "cluster/read.go", tests: "ADeposedLeaderAnswersNoRead",
+		good: "needed-- // This node is one of them.",
+		bad:  "needed -= 2",
+	},
+	{
+		name: "read-on-early-answer", bug: "an answer that was sent before a read began confirms it",
+		file: "cluster/internal/relay/confirm.go", tests: "FromBeforeARead", testedIn: "cluster",
+		good: "w.confirmed = before",
+		bad:  "w.confirmed = c.latest",
+	},
+	{
+		name: "read-on-refusal", bug: "a follower in a later term confirms a read",
+		file: "cluster/internal/relay/confirm.go", tests: "InALaterTermConfirmsNoRead", testedIn: "cluster",
+		good: "err == nil && resp.Success",
+		bad:  "err == nil",
+	},
+	{
+		name: "read-before-proposals", bug: "a read misses what its term had proposed",
+		file: "cluster/read.go", tests: "WaitsForEarlierProposals",
+		good: "if proposed != nil {",
+		bad:  "if false {",
+	},
+	{
+		name: "accuse-new-leader", bug: "a leader that has hardly answered a ping is found silent",
+		file: "cluster/internal/peers/ping.go", tests: "PatienceFollows",
+		good: "p.answered >= trialAnswers && ",
+		bad:  "",
+	},
+	{
+		name: "fixed-patience", bug: "a leader behind a slow link gets no more time",
+		file: "cluster/internal/peers/ping.go", tests: "PatienceFollows",
+		good: "max(leastPatience, patiencePerDelay*d.worst)",
+		bad:  "leastPatience",
+	},
+	{
+		name: "ignore-traffic", bug: "a leader whose appends arrive is deposed for lost pings",
+		file: "cluster/internal/peers/ping.go", tests: "StillSends", testedIn: "cluster",
+		good: "answers > 0 || traffic",
+		bad:  "answers > 0",
+	},
+	{
+		name: "depose-on-minority", bug: "a minority that has lost the leader deposes it",
+		file: "cluster/failover.go", tests: "SilentToAMinority",
+		good: "if a.GetGone() {",
+		bad:  "if true {",
+	},
 }
