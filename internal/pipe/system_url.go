@@ -30,6 +30,11 @@ func (s System) Source(ctx context.Context, job string) (worker.Source[connector
 
 // Sink opens the system for writing.
 func (s System) Sink(ctx context.Context) (worker.Sink[connector.Record], error) {
+	if s.kind.tableSink != nil {
+		// The job's own code makes the records, so no source can describe them.
+		table, err := s.kind.tableSink(ctx, s.url, nil)
+		return table.Sink, err
+	}
 	return s.kind.sink(ctx, s.url)
 }
 
