@@ -184,8 +184,16 @@ type Reply struct {
 	Checkpoint uint64
 	// Older says that a stop or a savepoint used a checkpoint that began before its request.
 	Older bool
-	Err   error
+	// Order is the split order that a steer has added.
+	Order *api.SplitOrder
+	// Answer is set if a worker has answered a question, which the shell put to it with a QuestionTicket.
+	Answer *api.WorkerMessage_Answer
+	Err    error
 }
+
+// QuestionTicket returns the ticket of the Reply that passes on the answer to a question. No client's request has such
+// a ticket, so a worker cannot answer one.
+func QuestionTicket(question uint64) Ticket { return Ticket(question | 1<<63) }
 
 // Call is a call to an operator's coordinator. Calls to one operator run in order, one at a time.
 type Call struct {

@@ -35,6 +35,12 @@ func (j *Job) onWorkerMessage(w *roster.Worker, message *api.WorkerMessage) erro
 	case *api.WorkerMessage_Notice_:
 		j.notices.Post(w, body.Notice, j.now)
 		return nil
+	case *api.WorkerMessage_Figures_:
+		j.live.Figures.Put(w, body.Figures, j.now)
+		return nil
+	case *api.WorkerMessage_Answer_:
+		j.emit(Reply{Ticket: QuestionTicket(body.Answer.Question), Answer: body.Answer})
+		return nil
 	case *api.WorkerMessage_Leaving_:
 		j.onLeaving(w)
 		return nil

@@ -45,7 +45,7 @@ func (j *Job) forgetOperation(id string) {
 
 func (j *Job) answerOperation(op *api.Operation) {
 	for _, request := range j.clients.TakeOperation(op.Id) {
-		answer := Reply{Ticket: request.Ticket, Checkpoint: op.Checkpoint}
+		answer := Reply{Ticket: request.Ticket, Checkpoint: op.Checkpoint, Order: op.SplitOrder}
 		if len(op.Error) > 0 {
 			answer.Err = refusal.New(refusal.Conflict, "%s", op.Error)
 		} else {

@@ -37,8 +37,9 @@ func (j *Job) taskCount() int {
 	return graph.Of(j.record.Spec).Tasks()
 }
 
-// announceStatus tells each worker what has changed for it.
+// announceStatus tells each worker what has changed for it: the split orders, and the job's status.
 func (j *Job) announceStatus() {
+	j.announceOrders()
 	state, revision, allTasks := j.State(), j.record.Spec.Revision, j.taskCount()
 	if state == api.JobState_JOB_STATE_RESTORING && j.record.Phase == api.Phase_PHASE_ACTIVE {
 		j.wakeWhenUnattended() // The state then turns to waiting.
@@ -75,6 +76,8 @@ func (j *Job) Summary(now time.Time) *api.JobSummary {
 		Tasks:    uint32(j.taskCount()),
 		Outbox:   uint32(j.outbox.Unconfirmed()),
 		Notices:  uint32(j.notices.Len()),
+
+		NowUnixMicros: now.UnixMicro(),
 	}
 	if latest := record.Latest(r); latest != nil {
 		s.LastCheckpoint = record.Summary(r, latest)
@@ -85,6 +88,7 @@ func (j *Job) Summary(now time.Time) *api.JobSummary {
 	}
 	if !record.AtRest(r) {
 		s.CommitAgeMicros = uint64(j.outbox.OldestAge(now).Microseconds())
+		s.Operators = j.live.Figures.Operators(r.Spec, now)
 	}
 	if j.active() {
 		s.DiscoveryAgeMicros, s.Lags = uint64(j.epoch.discoveries.OldestAge(now).Microseconds()), j.epoch.lags
@@ -104,6 +108,7 @@ func (j *Job) Status(now time.Time) *api.JobStatus {
 		Failures:           j.failures.List(),
 		History:            r.History,
 		CommitErrors:       j.outbox.Errors(),
+		SplitOrders:        r.SplitOrders,
 	}
 	for _, text := range residue.Texts(record.Latest(r)) {
 		s.Leftovers = append(s.Leftovers, []byte(text))
@@ -115,6 +120,7 @@ func (j *Job) Status(now time.Time) *api.JobStatus {
 	if j.active() {
 		s.SlowCalls = append(s.SlowCalls, j.epoch.discoveries.SlowCalls(now)...)
 		s.Tasks, s.Pending = j.epoch.tasks.Describe(), j.epoch.pending.Describe()
+		j.live.Figures.Annotate(s.Tasks, r.Epoch, now)
 	}
 	if r.Phase == api.Phase_PHASE_IMPORTING {
 		s.Operations = append(s.Operations, &api.JobStatus_Progress{Url: r.Origin.Url})

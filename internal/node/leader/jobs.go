@@ -49,7 +49,7 @@ func (s *Service) GetJob(ctx context.Context, req *api.GetJobRequest) (*api.JobS
 	})
 }
 
-// Operate has a stop, savepoint, rescale or resume accepted, and waits for its end.
+// Operate has an operation accepted, and waits for its end.
 func (s *Service) Operate(ctx context.Context, req *api.OperateRequest) (*api.OperateResponse, error) {
 	op, err := newOperation(req)
 	if err != nil {
@@ -70,7 +70,11 @@ func (s *Service) Operate(ctx context.Context, req *api.OperateRequest) (*api.Op
 				op.Id)
 		}
 		reply, err := r.request(ctx, job.Requested{Operation: op, Timeout: operationTimeout(req)})
-		return &api.OperateResponse{Checkpoint: reply.Checkpoint, OlderCheckpoint: reply.Older}, err
+		return &api.OperateResponse{
+			Checkpoint:      reply.Checkpoint,
+			OlderCheckpoint: reply.Older,
+			SplitOrder:      reply.Order,
+		}, err
 	})
 }
 
@@ -111,6 +115,12 @@ func newOperation(req *api.OperateRequest) (*api.Operation, error) {
 		op.Parallelism = req.Parallelism
 	case api.OperationKind_OPERATION_KIND_RESUME:
 		op.Checkpoint = req.Checkpoint
+	case api.OperationKind_OPERATION_KIND_STEER:
+		if req.SplitOrder == nil {
+			return nil, refusal.New(refusal.Invalid, "the request has no split order")
+		}
+		op.SplitOrder = req.SplitOrder
+		op.SplitOrder.UnixMicros = time.Now().UnixMicro()
 	default:
 		return nil, refusal.New(refusal.Invalid, "the request has no known kind of operation")
 	}
@@ -124,6 +134,11 @@ func (r *runner) checkOperation(ctx context.Context, op *api.Operation, acceptRe
 		return err
 	}
 	switch {
+	case op.SplitOrder != nil:
+		if written := r.term.raft.Format(); written < format.V2 {
+			return format.TooOld(written, format.V2, "a split order goes into the log")
+		}
+		return r.checkOrder(ctx, current.Spec, op.SplitOrder)
 	case len(op.Url) > 0:
 		if err := archive.CheckTarget(ctx, string(op.Url), r.term.raft.Storage(), r.term.raft.ClusterID()); err != nil {
 			if ctx.Err() != nil {

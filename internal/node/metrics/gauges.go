@@ -90,6 +90,7 @@ func collectJobs(out chan<- prometheus.Metric, jobs []*api.JobSummary) {
 		gauge(jobCommitAge, float64(job.GetCommitAgeMicros())/1e6, job.GetName())
 		gauge(jobDiscoveryAge, float64(job.GetDiscoveryAgeMicros())/1e6, job.GetName())
 		gauge(jobNotices, float64(job.GetNotices()), job.GetName())
+		collectFigures(out, job)
 		for _, c := range job.GetCounters() {
 			gauge(jobCounter, float64(c.GetValue()), job.GetName(), c.GetOperator(), c.GetName())
 		}
