@@ -128,6 +128,7 @@ func (s *Server) open(cfg *Config) (_ http.Handler, err error) {
 	if err != nil {
 		return nil, err
 	}
+	counts.ShowFlink(func() bool { return s.node.Stats().IsLeader }, elections.ListElections)
 	s.leaders = &leaders{node: s.node, gone: map[string]chan struct{}{}}
 	return rpc.New(rpc.Config{
 		Cluster:   s.clusterService(),

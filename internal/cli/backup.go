@@ -41,7 +41,7 @@ func newClusterBackup() *cobra.Command {
 		Use:   "backup URL",
 		Short: "Write a savepoint of every job",
 		Long: `Write a savepoint of every job to URL/JOB, and last a manifest. URL must be new or empty, and both
-this command and every node must reach it.
+this command and every node must reach it. The records of each Flink cluster are saved too.
 
 With --from-data it needs no cluster: it reads the data directory of a stopped node, and copies the
 files itself. That is the way back from losing a quorum for good. Such a backup may be behind what the
@@ -52,7 +52,7 @@ jobs committed, so restoring it needs --accept-repeats.`,
 	}
 	b.cmd.Flags().StringVar(&dataDir, "from-data", "",
 		"the data `DIR` of a stopped node, in place of a running cluster")
-	b.cmd.Flags().StringSliceVar(&b.skip, "skip", nil, "leave out this `JOB`; may be repeated")
+	b.cmd.Flags().StringSliceVar(&b.skip, "skip", nil, "leave out this `JOB` or Flink cluster; may be repeated")
 	_ = b.cmd.MarkFlagDirname("from-data") // The flag exists.
 	r := remoteFlags(b.cmd, time.Hour)
 	b.cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
@@ -84,7 +84,12 @@ func (b *backupRun) online(ctx context.Context, c *client.Client) error {
 	if err != nil {
 		return err
 	}
-	jobs, err := without(list.GetJobs(), b.skip, (*api.JobSummary).GetName)
+	clusters, err := flinkClusters(ctx, c)
+	if err != nil {
+		return err
+	}
+	jobs, flink, err := without(b.skip, list.GetJobs(), (*api.JobSummary).GetName,
+		mapped(clusters, (*api.ElectionStatus).GetName))
 	if err != nil {
 		return err
 	}
@@ -110,6 +115,13 @@ func (b *backupRun) online(ctx context.Context, c *client.Client) error {
 		b.answers[job.Name] = saved
 		b.manifest.Jobs = append(b.manifest.Jobs, archive.BackupJob{Name: job.Name, Checkpoint: saved.GetCheckpoint()})
 	}
+	err = b.saveFlinkClusters(ctx, flink, func(name string) ([]*api.ElectionRecord, error) {
+		resp, err := c.Elections().Read(ctx, &api.ReadRecordsRequest{Election: name})
+		return resp.GetRecords(), err
+	})
+	if err != nil {
+		return err
+	}
 	return b.finish(ctx)
 }
 
@@ -119,7 +131,8 @@ func (b *backupRun) offline(ctx context.Context, dataDir string) error {
 	if err != nil {
 		return err
 	}
-	records, err := without(state.Jobs(), b.skip, func(r *api.JobRecord) string { return r.Spec.Name })
+	records, flink, err := without(b.skip, state.Jobs(), func(r *api.JobRecord) string { return r.Spec.Name },
+		state.Elections().Names())
 	if err != nil {
 		return err
 	}
@@ -143,6 +156,12 @@ func (b *backupRun) offline(ctx context.Context, dataDir string) error {
 			return b.unfinished(sp.Spec.Name, err)
 		}
 		b.manifest.Jobs = append(b.manifest.Jobs, archive.BackupJob{Name: sp.Spec.Name, Checkpoint: sp.Checkpoint.Id})
+	}
+	err = b.saveFlinkClusters(ctx, flink, func(name string) ([]*api.ElectionRecord, error) {
+		return state.Elections().Records(name, ""), nil
+	})
+	if err != nil {
+		return err
 	}
 	return b.finish(ctx)
 }
@@ -202,6 +221,8 @@ func (b *backupRun) finish(ctx context.Context) error {
 		"clusterId": m.ClusterID,
 		"offline":   m.Offline,
 		"jobs":      jobs,
+
+		"flinkClusters": mapped(m.FlinkClusters, flinkClusterName),
 	}
 	return result(b.cmd, value, func(p *page) {
 		for _, job := range m.Jobs {
@@ -210,6 +231,10 @@ func (b *backupRun) finish(ctx context.Context) error {
 				p.linef("%s", note)
 			}
 		}
+		for _, cluster := range m.FlinkClusters {
+			p.linef("Saved the records of Flink cluster %s. They name files that Flink deletes as its jobs go on.",
+				cluster.Name)
+		}
 		p.linef("Backed up %s to %s.", text.Count(len(m.Jobs), "job"), b.url)
 		if m.Offline {
 			p.linef("It may be behind what the jobs committed: restoring it needs --accept-repeats.")
@@ -217,13 +242,15 @@ func (b *backupRun) finish(ctx context.Context) error {
 	})
 }
 
-// without returns the jobs that --skip does not name. A name that matches none is a mistake.
-func without[T any](jobs []T, skip []string, name func(T) string) ([]T, error) {
-	names := mapped(jobs, name)
+// without returns the jobs and the Flink clusters that --skip does not name. A name that matches none is a mistake.
+func without[T any](skip []string, jobs []T, name func(T) string, flink []string) ([]T, []string, error) {
+	names := append(mapped(jobs, name), flink...)
 	for _, skipped := range skip {
 		if !slices.Contains(names, skipped) {
-			return nil, fmt.Errorf("--skip: there is no job %q%s", skipped, didYouMean(skipped, names))
+			return nil, nil, fmt.Errorf("--skip: there is no job %q%s", skipped, didYouMean(skipped, names))
 		}
 	}
-	return slices.DeleteFunc(slices.Clone(jobs), func(job T) bool { return slices.Contains(skip, name(job)) }), nil
+	skips := func(name string) bool { return slices.Contains(skip, name) }
+	return slices.DeleteFunc(slices.Clone(jobs), func(job T) bool { return skips(name(job)) }),
+		slices.DeleteFunc(slices.Clone(flink), skips), nil
 }

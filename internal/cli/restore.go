@@ -23,7 +23,8 @@ func newClusterRestore() *cobra.Command {
 		Use:   "restore URL",
 		Short: "Create every job of a backup",
 		Long: `Create every job of a backup, and copy its state in. None of them may exist yet. Start the jobs'
-workers afterwards: one that comes first would create its job with empty state.
+workers afterwards: one that comes first would create its job with empty state. The same holds for
+the backup's Flink clusters and their JobManagers.
 
 Stop the old cluster's workers first. Whatever they committed after the backup is produced again,
 and this command warns of each job that was not stopped or finished when it was backed up.`,
@@ -33,7 +34,7 @@ and this command warns of each job that was not stopped or finished when it was 
 	}
 	cmd.Flags().BoolVar(&acceptRepeats, "accept-repeats", false,
 		"restore a backup that was made offline, though output may be repeated")
-	cmd.Flags().StringSliceVar(&skip, "skip", nil, "leave out this `JOB`; may be repeated")
+	cmd.Flags().StringSliceVar(&skip, "skip", nil, "leave out this `JOB` or Flink cluster; may be repeated")
 	r := remoteFlags(cmd, time.Hour)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		url, err := archive.ResolveBackup(args[0])
@@ -52,11 +53,16 @@ and this command warns of each job that was not stopped or finished when it was 
 					url,
 				)
 			}
-			jobs, err := without(backup.Jobs, skip, func(job archive.BackupJob) string { return job.Name })
+			jobs, flink, err := without(skip, backup.Jobs, func(job archive.BackupJob) string { return job.Name },
+				mapped(backup.FlinkClusters, flinkClusterName))
 			if err != nil {
 				return err
 			}
-			if err := checkRestore(ctx, c, url, backup, jobs); err != nil {
+			backup.Jobs = jobs
+			backup.FlinkClusters = slices.DeleteFunc(backup.FlinkClusters, func(c archive.BackupFlinkCluster) bool {
+				return !slices.Contains(flink, c.Name)
+			})
+			if err := checkRestore(ctx, c, url, backup); err != nil {
 				return err
 			}
 			repeating, err := repeatingJobs(ctx, url, jobs)
@@ -74,7 +80,16 @@ and this command warns of each job that was not stopped or finished when it was 
 						job.Name, position(job.Checkpoint))
 				}
 			}
-			return result(cmd, object{"backup": url, "jobs": jobs, "mayRepeatOutput": repeating}, func(p *page) {
+			for _, cluster := range backup.FlinkClusters {
+				if err := restoreFlinkCluster(ctx, c, url, cluster); err != nil {
+					return fmt.Errorf("restored %s, then could not %w", text.Count(len(jobs), "job"), err)
+				}
+			}
+			value := object{"backup": url, "jobs": jobs, "mayRepeatOutput": repeating, "flinkClusters": flink}
+			return result(cmd, value, func(p *page) {
+				for _, name := range flink {
+					p.linef("Restored the records of Flink cluster %s.", name)
+				}
 				for _, job := range jobs {
 					p.linef("Restored job %s from %s.", job.Name, position(job.Checkpoint))
 				}
@@ -86,20 +101,14 @@ and this command warns of each job that was not stopped or finished when it was 
 }
 
 // checkRestore finds what can be found before the cluster is changed.
-func checkRestore(
-	ctx context.Context,
-	c *client.Client,
-	url string,
-	backup archive.Backup,
-	jobs []archive.BackupJob,
-) error {
+func checkRestore(ctx context.Context, c *client.Client, url string, backup archive.Backup) error {
 	list, err := c.Jobs().ListJobs(ctx, &api.ListJobsRequest{})
 	if err != nil {
 		return err
 	}
 	existing := mapped(list.GetJobs(), (*api.JobSummary).GetName)
 	var taken []string
-	for _, job := range jobs {
+	for _, job := range backup.Jobs {
 		if slices.Contains(existing, job.Name) {
 			taken = append(taken, job.Name)
 		}
@@ -109,7 +118,9 @@ func checkRestore(
 			"keep what is there with --skip %s, or make room with `coordd job delete`", text.Count(len(taken), "job"),
 			names)
 	}
-	backup.Jobs = jobs
+	if err := checkFlinkRestore(ctx, c, backup.FlinkClusters); err != nil {
+		return err
+	}
 	return backup.Check(ctx, url)
 }
 

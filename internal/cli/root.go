@@ -28,6 +28,7 @@ func newRoot() *cobra.Command {
 		newCheckpoint(),
 		newSavepoint(),
 		newStorage(),
+		newFlink(),
 		newServe(),
 		newDashboard(),
 		newTLS(),

@@ -39,7 +39,7 @@ func (e Elections) Campaign(
 			return nil, err
 		}
 		defer t.contest.update(func(*contest.Contest) { contender.Detach(!e.Relayed(ctx)) })
-		return nil, follow(ctx, t, stream.Send, func() (event *api.CampaignEvent, err error) {
+		err = follow(ctx, t, stream.Send, func() (event *api.CampaignEvent, err error) {
 			t.contest.use(func(*contest.Contest) { err = contender.Err })
 			event = &api.CampaignEvent{}
 			if grant := t.State.Elections().Grant(req.Election); grant.Holder.GetId() == contender.Id {
@@ -47,10 +47,11 @@ func (e Elections) Campaign(
 			}
 			return event, err
 		})
+		if errors.Is(err, contest.ErrResigned) {
+			return nil, nil
+		}
+		return nil, err
 	})
-	if errors.Is(err, contest.ErrResigned) {
-		return nil
-	}
 	return err
 }
 

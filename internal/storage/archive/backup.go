@@ -16,8 +16,10 @@ import (
 
 const (
 	// No job's name starts with an underscore.
-	manifestName    = "_backup"
-	manifestVersion = 1
+	manifestName = "_backup"
+	// manifestVersion is the highest that this release reads. Version 2 has Flink clusters. A backup without any
+	// has version 1, so that the first release can still restore it.
+	manifestVersion = 2
 	maxManifest     = 16 << 20
 )
 
@@ -32,6 +34,8 @@ type Backup struct {
 	// Offline marks a backup made from a stopped node, which may be behind what was committed.
 	Offline bool        `json:"offline"`
 	Jobs    []BackupJob `json:"jobs"`
+
+	FlinkClusters []BackupFlinkCluster `json:"flinkClusters,omitempty"`
 }
 
 // BackupJob is one savepoint of a backup.
@@ -49,7 +53,10 @@ func FinishBackup(ctx context.Context, url string, backup Backup) error {
 	if err := backup.Check(ctx, dir.url); err != nil {
 		return err
 	}
-	backup.Version = manifestVersion
+	backup.Version = 1
+	if len(backup.FlinkClusters) > 0 {
+		backup.Version = manifestVersion
+	}
 	backup.Jobs = append([]BackupJob{}, backup.Jobs...)
 	data, err := json.MarshalIndent(backup, "", "  ")
 	if err != nil {
@@ -113,7 +120,8 @@ func (d directory) manifest(ctx context.Context) (backup Backup, err error) {
 	return backup, nil
 }
 
-// Check checks each savepoint of the backup at a resolved URL as Read does, and that it is the one listed.
+// Check checks each savepoint of the backup at a resolved URL as Read does, and that it is the one listed. It checks
+// the Flink clusters likewise.
 func (b Backup) Check(ctx context.Context, url string) error {
 	for _, job := range b.Jobs {
 		sp, err := Read(ctx, storage.Join(url, job.Name))
@@ -123,6 +131,11 @@ func (b Backup) Check(ctx context.Context, url string) error {
 		if sp.Spec.Name != job.Name || sp.Checkpoint.Id != job.Checkpoint || sp.ClusterId != b.ClusterID {
 			return fmt.Errorf("backup %s: %w: the savepoint in %s is not the one that %s lists", url, ErrNotBackup,
 				job.Name, manifestName)
+		}
+	}
+	for _, cluster := range b.FlinkClusters {
+		if _, err := cluster.Read(ctx, url); err != nil {
+			return err
 		}
 	}
 	return nil

@@ -35,8 +35,9 @@ type proc struct {
 	*harness.Process
 	*seat
 	// job is a worker's, and api is a node's own port, which no cut affects.
-	job *job
-	api apiconnect.JobServiceClient
+	job       *job
+	api       apiconnect.JobServiceClient
+	elections apiconnect.ElectionServiceClient
 
 	// Guarded by the fleet.
 	log       tail

@@ -36,7 +36,7 @@ type job struct {
 	command   []string
 	// checkOutput is for when the job has finished.
 	checkOutput func() error
-	history     history
+	history     history[view]
 
 	finished   atomic.Bool
 	checkpoint atomic.Uint64

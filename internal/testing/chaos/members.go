@@ -23,9 +23,10 @@ func (f *fleet) startNode() (*proc, error) {
 	f.serial++
 	name := fmt.Sprintf("n%d", f.serial)
 	p := &proc{
-		seat:    s,
-		joining: f.serial > 1,
-		api:     apiconnect.NewJobServiceClient(client.HTTP(f.dialer), f.dialer.URL(s.listen), client.Options()),
+		seat:      s,
+		joining:   f.serial > 1,
+		api:       apiconnect.NewJobServiceClient(client.HTTP(f.dialer), f.dialer.URL(s.listen), client.Options()),
+		elections: apiconnect.NewElectionServiceClient(client.HTTP(f.dialer), f.dialer.URL(s.listen), client.Options()),
 	}
 	return f.spawn(p, name, f.cfg.Coordd, "serve", "--id", name, "--listen", s.listen, "--advertise", s.advertise,
 		"--data", filepath.Join(f.cfg.Dir, name))

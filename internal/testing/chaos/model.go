@@ -22,10 +22,13 @@ type view struct {
 	finished, deleted           bool
 }
 
+// firstView is a job before it is created.
+var firstView = view{parallelism: [2]uint32{firstParallelism, firstParallelism}}
+
 // step is what a call claims to have happened at one instant between its start and its return.
 // It returns whether that is possible, and the state after it.
-type step interface {
-	apply(view) (bool, view)
+type step[S any] interface {
+	apply(S) (bool, S)
 }
 
 // read saw the job like this.
@@ -76,8 +79,8 @@ func (deleted) apply(v view) (bool, view) {
 	return true, v
 }
 
-// history is the calls on one job. It is safe for concurrent use.
-type history struct {
+// history is the calls on one job or election, whose state is an S. It is safe for concurrent use.
+type history[S any] struct {
 	mu    sync.Mutex
 	calls []porcupine.Operation
 }
@@ -87,7 +90,7 @@ var origin = time.Now()
 
 // record notes the steps of a call that has just returned. A call that failed has an unknown outcome:
 // its steps may happen at any later time, which includes after everything that was observed.
-func (h *history) record(client int, began time.Time, failed bool, steps ...step) {
+func (h *history[S]) record(client int, began time.Time, failed bool, steps ...step[S]) {
 	returned := int64(time.Since(origin))
 	if failed {
 		returned = math.MaxInt64
@@ -103,7 +106,7 @@ func (h *history) record(client int, began time.Time, failed bool, steps ...step
 func describe(s any) string { return fmt.Sprintf("%T%+v", s, s)[len("chaos."):] }
 
 // text lists the calls with the times of day that the logs use.
-func (h *history) text() (out []byte) {
+func (h *history[S]) text() (out []byte) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for _, c := range h.calls {
@@ -118,10 +121,10 @@ func (h *history) text() (out []byte) {
 }
 
 // check returns an error unless the calls are linearizable, and then draws them in an HTML file.
-func (h *history) check(drawing string) error {
+func (h *history[S]) check(first S, drawing string) error {
 	model := porcupine.Model{
-		Init:              func() any { return view{parallelism: [2]uint32{firstParallelism, firstParallelism}} },
-		Step:              func(state, input, _ any) (bool, any) { return input.(step).apply(state.(view)) },
+		Init:              func() any { return first },
+		Step:              func(state, input, _ any) (bool, any) { return input.(step[S]).apply(state.(S)) },
 		DescribeOperation: func(input, _ any) string { return describe(input) },
 		DescribeState:     describe,
 	}

@@ -11,7 +11,7 @@ import (
 
 const unknown = math.MaxInt64
 
-func call(began, returned int64, s step) porcupine.Operation {
+func call(began, returned int64, s any) porcupine.Operation {
 	return porcupine.Operation{Input: s, Call: began, Return: returned}
 }
 
@@ -53,11 +53,33 @@ func TestOnlyLinearizableHistoriesPass(t *testing.T) {
 		"a deleted job is seen after its end": {calls{call(0, 1, deleted{}), call(2, 3, saw(1, 5, 2))}, false},
 	} {
 		drawing := filepath.Join(t.TempDir(), "history.html")
-		if err := (&history{calls: c.calls}).check(drawing); (err == nil) != c.legal {
+		if err := (&history[view]{calls: c.calls}).check(firstView, drawing); (err == nil) != c.legal {
 			t.Errorf("%s: the check returned %v", name, err)
 		}
 		if _, err := os.Stat(drawing); (err != nil) != c.legal {
 			t.Errorf("%s: only an illegal history is drawn, and the drawing's state is %v", name, err)
+		}
+	}
+}
+
+func TestOnlyAFencedElectionPasses(t *testing.T) {
+	type calls = []porcupine.Operation
+	first, maybe := wrote{register: register{1, "a"}}, wrote{register{1, "b"}, true}
+	for name, c := range map[string]struct {
+		calls calls
+		legal bool
+	}{
+		"a write overlaps the next grant": {calls{call(0, 3, first), call(1, 2, granted{2}), call(4, 5, recordRead{"a"})}, true},
+		"an unanswered write is lost":     {calls{call(0, unknown, maybe), call(1, 2, recordRead{""})}, true},
+		"a deposed holder writes":         {calls{call(0, 1, granted{2}), call(2, 3, first)}, false},
+		"a confirmed write is lost":       {calls{call(0, 1, first), call(2, 3, recordRead{""})}, false},
+		"an unanswered write lands after the next holder's read": {calls{
+			call(0, unknown, maybe), call(1, 2, granted{2}), call(3, 4, recordRead{""}), call(5, 6, recordRead{"b"}),
+		}, false},
+	} {
+		err := (&history[register]{calls: c.calls}).check(register{}, filepath.Join(t.TempDir(), "history.html"))
+		if (err == nil) != c.legal {
+			t.Errorf("%s: the check returned %v", name, err)
 		}
 	}
 }

@@ -23,6 +23,10 @@ const (
 	restores     = "starts from a savepoint"
 	comparisons  = "state hashes compared"
 	failedCalls  = "calls that failed"
+
+	grants         = "elections won"
+	electionWrites = "writes by an election's holder"
+	fencedWrites   = "writes by a deposed holder, all refused"
 )
 
 // load is the least that a run must do in an hour, and a shorter one in proportion.
@@ -32,6 +36,7 @@ var load = []struct {
 }{
 	{checkpoints, 3000}, {incrementals, 600}, {reads, 6000}, {triggers, 600}, {savepoints, 200}, {rescales, 100},
 	{stops, 5}, {audits, 100}, {restores, 15}, {comparisons, 6000}, {failedCalls, 600},
+	{grants, 300}, {electionWrites, 300}, {fencedWrites, 300},
 }
 
 const (

@@ -18,18 +18,21 @@ import (
 
 const shortestStorm, longestStorm = 20 * time.Second, time.Minute
 
-// round is the life of two jobs.
+// round is the life of two jobs and an election.
 type round struct {
 	*run
 	dir   string
 	pipe  *job
 	count wordcount
 	jobs  []*job
+
+	electionName string
+	election     history[register]
 }
 
 // play leaves nothing behind if it succeeds.
 func (r *run) play(ctx context.Context, n int, storm time.Duration) (err error) {
-	rd := &round{run: r, dir: filepath.Join(r.Dir, fmt.Sprint("round", n))}
+	rd := &round{run: r, dir: filepath.Join(r.Dir, fmt.Sprint("round", n)), electionName: fmt.Sprint("election", n)}
 	if rd.pipe, err = newPipe(r.Coordd, rd.dir, fmt.Sprint("pipe", n)); err != nil {
 		return err
 	}
@@ -88,6 +91,7 @@ func (r *round) work(ctx context.Context, storm time.Duration) error {
 			clients.Go(func() { c.keep(traffic, h) })
 		}
 	}
+	r.contend(traffic, &clients)
 	clients.Go(func() {
 		for wait.Sleep(traffic, 100*time.Millisecond) == nil {
 			if err := r.pipe.consume(); err != nil {
@@ -167,9 +171,12 @@ func (r *round) check(ctx context.Context) error {
 		return err
 	}
 	for _, j := range r.jobs {
-		if err := j.history.check(filepath.Join(j.dir, "history.html")); err != nil {
+		if err := j.history.check(firstView, filepath.Join(j.dir, "history.html")); err != nil {
 			return err
 		}
+	}
+	if err := r.election.check(register{}, filepath.Join(r.dir, "election.html")); err != nil {
+		return err
 	}
 	compared, err := r.hashes.check()
 	r.report.add(comparisons, compared)

@@ -56,6 +56,10 @@ func (c *caller) keep(ctx context.Context, h habit) {
 	}
 }
 
+func (f *fleet) anyNode(dice *rand.Rand) *proc {
+	return pick(dice, f.where(func(p *proc) bool { return p.job == nil && !p.joining }))
+}
+
 // try makes one call on one node.
 func try[Req, Resp any](
 	ctx context.Context,
@@ -67,7 +71,7 @@ func try[Req, Resp any](
 	defer cancel()
 	node := c.only
 	if node == nil {
-		node = pick(c.dice, c.fleet.where(func(p *proc) bool { return p.job == nil && !p.joining }))
+		node = c.fleet.anyNode(c.dice)
 	}
 	resp, err := method(node.api, ctx, req)
 	if err != nil {
@@ -76,7 +80,7 @@ func try[Req, Resp any](
 	return resp, err
 }
 
-func (c *caller) record(what string, began time.Time, steps ...step) {
+func (c *caller) record(what string, began time.Time, steps ...step[view]) {
 	c.job.history.record(c.id, began, false, steps...)
 	c.report.add(what, 1)
 }
@@ -129,6 +133,7 @@ func (r *round) ambush(ctx context.Context, frozen []*proc, wake func()) {
 				c := &caller{round: r, job: j, id: len(habits) + 2 + i, only: node}
 				calls.Go(func() { c.look(ctx) })
 			}
+			calls.Go(func() { r.readRecord(ctx, contenders+i, node.elections) })
 		}
 	}
 	brief, cancel := context.WithTimeout(ctx, 500*time.Millisecond)

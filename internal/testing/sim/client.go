@@ -165,7 +165,7 @@ func (c *client) finish() {
 	switch {
 	case r.GetPhase() == ending && allRead:
 		busy := slices.ContainsFunc(r.Operations, func(op *api.Operation) bool { return !op.Ended })
-		w.done = !busy && c.open == 0 && w.leader != nil
+		w.done = !busy && c.open == 0 && w.leader != nil && w.flink.recovered
 	case !slices.ContainsFunc(w.workers, usable):
 		c.addWorker()
 	case r == nil || c.open > 0:

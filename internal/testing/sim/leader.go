@@ -7,6 +7,7 @@ import (
 	"github.com/coordd/coordd/api"
 	"github.com/coordd/coordd/fsm"
 	"github.com/coordd/coordd/internal/model/refusal"
+	"github.com/coordd/coordd/internal/node/contest"
 	"github.com/coordd/coordd/internal/node/job"
 )
 
@@ -19,6 +20,7 @@ type leader struct {
 	replica *replica
 	shell   *shell // runs the job, and is nil until the leader knows of one
 	streams []*stream
+	contest *contest.Contest
 
 	proposals         []*api.Command // neither committed nor lost
 	commits           line
@@ -31,6 +33,7 @@ func (w *world) elect() {
 	l := &leader{world: w, replica: pick(&w.clock, w.log.replicas[:]...)}
 	w.catchUp(l.replica, len(w.log.entries))
 	w.leader, w.log.head = l, l.replica
+	l.contest = contest.New(l.replica.state.Elections())
 	l.open(w.log.job())
 	w.after(w.delay(time.Second), func() { w.sweep(l.replica) })
 	for _, k := range w.workers {

@@ -70,6 +70,10 @@ func (w *world) commit(cmd *api.Command) fsm.Result {
 	if w.trace != nil {
 		w.tracef("LOG %v => %v %v", cmd, result.Record.GetPhase(), result.Err)
 	}
+	if election := cmd.GetElection(); election != nil {
+		w.checkElection(election, result)
+		return result
+	}
 	w.checkApplied(cmd, before, result)
 	if w.strikes(w.rates.repeat, faultCommand) {
 		again := w.append(data)
@@ -93,6 +97,7 @@ func (w *world) catchUp(r *replica, end int) {
 		got := r.apply(e.command)
 		last := r.applied == end
 		if (got.Err == nil) != (e.result.Err == nil) || !slices.Equal(got.Garbage, e.result.Garbage) ||
+			got.Outcome.GetKind() != e.result.Outcome.GetKind() ||
 			last && !sameRecord(got.Record, e.result.Record) {
 			w.violate("replicas disagree at entry %d: %+v and %+v", r.applied, got, e.result)
 		}

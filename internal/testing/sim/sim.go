@@ -4,6 +4,8 @@
 // acknowledgements and bookkeeping of splits. Raft, the network, the storage, the clients and the rest
 // of a worker are models.
 //
+// In a quarter of the runs a Flink cluster shares the log: see flink.go.
+//
 // The seed picks the graph, the settings and the fault rates. When the faults stop the job must
 // finish. The same seed gives the same run, but for the random names of coordinators' files.
 package sim
@@ -43,6 +45,7 @@ type world struct {
 	workers  []*worker
 	channels map[channelID]*channel
 	client   client
+	flink    flink
 
 	serial    uint64 // for anything that needs a unique number
 	reportIDs int
@@ -75,6 +78,7 @@ func Run(seed uint64, stats *Stats, trace io.Writer) (err error) {
 	for range w.plan.workers {
 		w.after(w.upTo(300*millisecond), w.client.addWorker)
 	}
+	w.startFlink()
 	w.startStorm()
 
 	for steps := 0; !w.done; steps++ {

@@ -9,26 +9,29 @@ import (
 type fault string
 
 const (
-	faultLeader         fault = "leader change"
-	faultStream         fault = "broken stream"
-	faultKill           fault = "worker death"
-	faultPause          fault = "worker pause"
-	faultJoin           fault = "worker join"
-	faultLeave          fault = "worker hand-over"
-	faultTask           fault = "task failure"
-	faultFatal          fault = "fatal task failure"
-	faultReload         fault = "snapshot and reload"
-	faultStall          fault = "stall"
-	faultMessage        fault = "repeated message"
-	faultCommand        fault = "repeated command"
-	faultDecline        fault = "decline"
-	faultRestore        fault = "unreadable state"
-	faultCommit         fault = "commit error"
-	faultCommitHangs    fault = "hung commit"
-	faultDiscoveryHangs fault = "hung discovery"
-	faultStorage        fault = "storage error"
-	faultDiscovery      fault = "discovery error"
-	faultCoordinator    fault = "coordinator failure"
+	faultLeader          fault = "leader change"
+	faultStream          fault = "broken stream"
+	faultKill            fault = "worker death"
+	faultPause           fault = "worker pause"
+	faultJoin            fault = "worker join"
+	faultLeave           fault = "worker hand-over"
+	faultTask            fault = "task failure"
+	faultFatal           fault = "fatal task failure"
+	faultReload          fault = "snapshot and reload"
+	faultStall           fault = "stall"
+	faultMessage         fault = "repeated message"
+	faultCommand         fault = "repeated command"
+	faultDecline         fault = "decline"
+	faultRestore         fault = "unreadable state"
+	faultCommit          fault = "commit error"
+	faultCommitHangs     fault = "hung commit"
+	faultDiscoveryHangs  fault = "hung discovery"
+	faultStorage         fault = "storage error"
+	faultDiscovery       fault = "discovery error"
+	faultCoordinator     fault = "coordinator failure"
+	faultJobManagerDeath fault = "JobManager death"
+	faultJobManagerPause fault = "JobManager pause"
+	faultRelay           fault = "a JobManager's relayed stream breaks"
 )
 
 // path is a rare situation. Runs count how often they reach each, to show that the checks have covered it.
@@ -73,6 +76,8 @@ const (
 	pathOutboxFull           path = "the outbox is full"
 	pathWithdrawn            path = "a client gives up waiting"
 	pathRetried              path = "an accepted request is retried"
+	pathFenced               path = "a deposed JobManager's write is rejected"
+	pathLateWrite            path = "a late copy of a JobManager's write is rejected"
 )
 
 var (
@@ -97,6 +102,9 @@ var (
 		faultStorage,
 		faultDiscovery,
 		faultCoordinator,
+		faultJobManagerDeath,
+		faultJobManagerPause,
+		faultRelay,
 	}
 	allPaths = []path{
 		pathLateCompletion,
@@ -137,6 +145,8 @@ var (
 		pathMoreIDs,
 		pathOutboxFull,
 		pathWithdrawn,
+		pathFenced,
+		pathLateWrite,
 	}
 )
 
