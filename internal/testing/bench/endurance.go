@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
-	"path/filepath"
 	"runtime"
 	"slices"
 	"sync"
@@ -60,22 +58,11 @@ func (b *bench) soak() error {
 // footprint is the largest data directory and resident memory among the nodes, in MiB.
 func (st *stage) footprint() (disk, resident float64, err error) {
 	for _, n := range st.Nodes {
-		var size int64
-		// A file that a snapshot replaces meanwhile does not count.
-		_ = filepath.WalkDir(n.DataDir, func(_ string, entry fs.DirEntry, err error) error {
-			if err != nil {
-				return fs.SkipDir
-			}
-			if info, err := entry.Info(); err == nil {
-				size += info.Size()
-			}
-			return nil
-		})
 		mib, err := memory(n.PID(), "VmRSS")
 		if err != nil {
 			return 0, 0, err
 		}
-		disk, resident = max(disk, float64(size)/(1<<20)), max(resident, mib)
+		disk, resident = max(disk, mebibytesUnder(n.DataDir)), max(resident, mib)
 	}
 	return disk, resident, nil
 }

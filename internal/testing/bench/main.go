@@ -26,6 +26,7 @@ type bench struct {
 	rounds       int
 	megabytes    int
 	subtasks     int
+	stateKeys    int
 	clusters     int
 	// Results that later rows are compared with. One that was not measured is zero.
 	bareCommit, etcdKill, etcdFrozen, coorddKill time.Duration
@@ -51,6 +52,9 @@ var measures = []struct {
 	{name: "width", run: (*bench).measureWidth},
 	{name: "widest", run: (*bench).measureWidest},
 	{name: "log", run: (*bench).measureLogBytes},
+	{name: "timers", run: (*bench).measureTimers},
+	{name: "dedup", run: (*bench).measureDedup},
+	{name: "state-failover", run: (*bench).measureStateFailover},
 	{name: "pipe-lines", run: (*bench).measurePipeLines},
 	{name: "pipe-csv", run: (*bench).measurePipeCSV},
 	{name: "pipe-start", run: (*bench).measurePipeStart},
@@ -73,6 +77,8 @@ func dispatch(ctx context.Context, args []string) error {
 	switch {
 	case len(args) > 0 && args[0] == "worker":
 		return runWorker(ctx, args[1:])
+	case len(args) > 0 && args[0] == "state-worker":
+		return runStateWorker(ctx, args[1:])
 	case len(args) > 0 && args[0] == "bare-node":
 		return runBareNode(ctx, args[1:])
 	}
@@ -83,6 +89,7 @@ func dispatch(ctx context.Context, args []string) error {
 	flags.IntVar(&b.rounds, "rounds", 20, "failures of each kind")
 	flags.IntVar(&b.megabytes, "megabytes", 500, "the size of pipe's inputs")
 	flags.IntVar(&b.subtasks, "subtasks", 100_000, "the size of the widest job; the job with files has a hundredth")
+	flags.IntVar(&b.stateKeys, "keys", 10_000_000, "the timers, and the keys of the large map; dedup holds a twentieth")
 	_ = flags.Parse(args) // It exits on an error.
 	return b.run(flags.Args())
 }
