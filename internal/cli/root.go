@@ -33,6 +33,7 @@ func newRoot() *cobra.Command {
 		newDashboard(),
 		newTLS(),
 		newPipe(),
+		newPythonRuntime(),
 		newVersion(),
 	)
 	root.Example = `  coordd demo            # three nodes, a job, and leaders killed under it

@@ -93,11 +93,12 @@ func (r *rig) callsThroughEveryNode() {
 func TestTheOldProgramReadsSnapshotsThatTheNewOneWroteBeforeTheRaise(t *testing.T) {
 	eachRelease(t, func(t *testing.T, r *rig) {
 		job := r.startCopyJob(r.new)
-		// A steered node takes a snapshot after a few hundred entries, and every status call adds one.
+		// A steered node takes a snapshot after a few hundred entries, and every checkpoint adds one.
 		r.replaceAll(r.new, "COORDD_CHAOS_DIR="+t.TempDir(), "COORDD_CHAOS_IP=127.0.0.1")
 		r.Must(harness.Until(r.Ctx, "a snapshot on every node", func() (bool, error) {
-			_, err := r.Client.Cluster().Status(r.Ctx, &api.ClusterStatusRequest{})
-			return !slices.ContainsFunc(r.Nodes, lacksSnapshot), err
+			// It is refused until the worker is back.
+			_, _ = r.Client.Jobs().TriggerCheckpoint(r.Ctx, &api.TriggerCheckpointRequest{Job: "copy"})
+			return !slices.ContainsFunc(r.Nodes, lacksSnapshot), nil
 		}))
 		job.during(func() { r.replaceAll(r.old) })
 
