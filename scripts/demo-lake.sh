@@ -70,7 +70,7 @@ for n in 1 2 3; do start_anywhere "$n"; done
 form
 for w in 1 2; do
 	COORDD_ADDR=$(addrs) "$bin" pipe --job "$job" --interval 100ms --from "$database&tables=orders" \
-		--to 'iceberg://lake/shop.orders?create=true&schema=id+int64,total+decimal(12,2)&commit_interval=1s' \
+		--to 'iceberg://lake/shop.orders?create=true&commit_interval=1s' \
 		</dev/null >>"$work/w$w.log" 2>&1 &
 	worker_pid[w]=$!
 done

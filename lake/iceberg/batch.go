@@ -2,6 +2,7 @@ package iceberg
 
 import (
 	"bufio"
+	"bytes"
 	"cmp"
 	"context"
 	"crypto/rand"
@@ -9,7 +10,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -19,11 +19,10 @@ import (
 
 	"github.com/coordd/coordd/internal/table"
 	"github.com/coordd/coordd/lake/internal/parquetfile"
-	"github.com/coordd/coordd/worker"
 )
 
 // groupSize is about how many bytes of columns make a row group.
-const groupSize = 32 << 20
+const groupSize = 8 << 20
 
 // A batch is a directory of files that one commit adds. A committable is a list of batches, in JSON.
 //
@@ -66,26 +65,22 @@ func (b batch) note() string   { return b.dir() + "/note" }
 func (b batch) claims() string { return b.Data + "/_coordd" }
 func (b batch) claim() string  { return b.claims() + "/" + b.Name }
 
-// write stores entries: as data files if all of them append, and otherwise as they are, for the commit to apply.
-func (b *batch) write(ctx context.Context, t *target, encoded []byte) error {
-	entries, err := decodeEntries(encoded)
-	if err != nil {
-		return worker.Fatal(err)
-	}
+// write stores entries: as they are under Changes, for the commit to apply, and otherwise as data files.
+func (b batch) write(ctx context.Context, t *target, entries chunks) error {
 	files, err := storageOf(ctx, t.Table)
 	if err != nil {
 		return err
 	} else if err := files.WriteFile(b.claim(), nil); err != nil {
 		return err
 	}
-	if b.Changes = slices.ContainsFunc(entries, func(e entry) bool { return e.kind != kindAppend }); b.Changes {
-		return files.WriteFile(b.note(), encoded)
+	if b.Changes {
+		var note bytes.Buffer
+		if err := entries.writeTo(&note); err != nil {
+			return err
+		}
+		return files.WriteFile(b.note(), note.Bytes())
 	}
-	rows := make([][]byte, len(entries))
-	for i, e := range entries {
-		rows[i] = e.row
-	}
-	written, err := b.writeRows(ctx, files, t, rows)
+	written, err := b.writeRows(ctx, files, t, entries.eachRow)
 	if err != nil {
 		return err
 	}
@@ -127,11 +122,8 @@ func (b batch) writeRows(
 	ctx context.Context,
 	files storage,
 	t *target,
-	rows [][]byte,
+	rows rowSource,
 ) (written []ice.DataFile, _ error) {
-	if len(rows) == 0 {
-		return nil, nil
-	}
 	partitions, err := t.partitionRows(rows)
 	if err != nil {
 		return nil, err
@@ -162,16 +154,23 @@ func writeDataFile(dst io.Writer, path string, t *target, p *partition, columns 
 	if err != nil {
 		return nil, err
 	}
-	for i, row := range p.rows {
+	writeGroup := func() error {
+		defer columns.Reset()
+		return w.WriteGroup(columns)
+	}
+	err = p.rows(func(row []byte) error {
 		if err := columns.AddJSON(row); err != nil {
-			return nil, fmt.Errorf("its schema has changed, and a row no longer fits: %w", err)
+			return fmt.Errorf("its schema has changed, and a row no longer fits: %w", err)
+		} else if columns.Len()%256 == 0 && columns.Size() >= groupSize {
+			return writeGroup()
 		}
-		if i == len(p.rows)-1 || i%256 == 0 && columns.Size() >= groupSize {
-			if err := w.WriteGroup(columns); err != nil {
-				return nil, err
-			}
-			columns.Reset()
-		}
+		return nil
+	})
+	if err == nil {
+		err = writeGroup()
+	}
+	if err != nil {
+		return nil, err
 	}
 	if err := errors.Join(w.Close(), buffered.Flush()); err != nil {
 		return nil, err

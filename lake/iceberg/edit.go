@@ -29,7 +29,7 @@ type edit struct {
 	own           batch
 	claimed, sent bool
 	// rows wait to be written, and size is their bytes.
-	rows [][]byte
+	rows rowList
 	size int
 }
 
@@ -112,13 +112,16 @@ func (e *edit) write(ctx context.Context, row []byte) error {
 }
 
 func (e *edit) flush(ctx context.Context) error {
-	if len(e.rows) > 0 && !e.claimed {
+	if len(e.rows) == 0 {
+		return nil
+	}
+	if !e.claimed {
 		if err := e.files.WriteFile(e.own.claim(), nil); err != nil {
 			return err
 		}
 		e.claimed = true
 	}
-	written, err := e.own.writeRows(ctx, e.files, e.target, e.rows)
+	written, err := e.own.writeRows(ctx, e.files, e.target, e.rows.each)
 	e.added, e.rows, e.size = append(e.added, written...), nil, 0
 	return err
 }

@@ -42,20 +42,32 @@ func (e entry) appendTo(b []byte) []byte {
 	return append(binary.BigEndian.AppendUint32(b, uint32(len(e.row))), e.row...)
 }
 
-func decodeEntries(b []byte) (entries []entry, _ error) {
+// eachEntry decodes entries, which point into b.
+func eachEntry(b []byte, visit func(entry) error) error {
 	for len(b) > 0 {
-		e := entry{kind: b[0]}
+		kind := b[0]
 		b = b[1:]
-		for _, part := range []*[]byte{&e.names, &e.row} {
+		var parts [2][]byte
+		for i := range parts {
 			if len(b) < 4 || int64(binary.BigEndian.Uint32(b)) > int64(len(b)-4) {
-				return nil, errors.New("stored records are cut short")
+				return errors.New("stored records are cut short")
 			}
 			end := 4 + binary.BigEndian.Uint32(b)
-			*part, b = b[4:end], b[end:]
+			parts[i], b = b[4:end], b[end:]
 		}
-		entries = append(entries, e)
+		if err := visit(entry{kind, parts[0], parts[1]}); err != nil {
+			return err
+		}
 	}
-	return entries, nil
+	return nil
+}
+
+func decodeEntries(b []byte) (entries []entry, err error) {
+	err = eachEntry(b, func(e entry) error {
+		entries = append(entries, e)
+		return nil
+	})
+	return entries, err
 }
 
 // object is a JSON object whose values keep their text, so that no number is rounded.

@@ -1,6 +1,7 @@
 package iceberg
 
 import (
+	"bytes"
 	"fmt"
 	"regexp"
 	"slices"
@@ -36,20 +37,34 @@ func parsePartitioning(text string, schema *ice.Schema) (ice.PartitionSpec, erro
 	return ice.NewPartitionSpecOpts(fields...)
 }
 
+// rowSource calls visit for one row after the other, until that fails. A row is valid until visit returns.
+type rowSource func(visit func(row []byte) error) error
+
+type rowList [][]byte
+
+func (l *rowList) each(visit func(row []byte) error) error {
+	for _, row := range *l {
+		if err := visit(row); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // partition is the rows of one data file.
 type partition struct {
 	// values are by the id of the partition field.
 	values map[int]any
-	rows   [][]byte
+	rows   rowSource
 }
 
-// partitionRows groups rows by the table's partition spec.
-func (t *target) partitionRows(rows [][]byte) (partitions []*partition, _ error) {
+// partitionRows groups rows by the table's partition spec. Only a table with partitions needs all in memory.
+func (t *target) partitionRows(rows rowSource) (partitions []*partition, _ error) {
 	spec := t.Spec()
 	if spec.NumFields() == 0 {
 		return []*partition{{rows: rows}}, nil
 	}
-	one, byKey := table.NewBatch(t.fields), map[string]*partition{}
+	one, byKey := table.NewBatch(t.fields), map[string]*rowList{}
 	sources, types := make([]*table.Column, spec.NumFields()), make([]ice.Type, spec.NumFields())
 	for i := range sources {
 		id := spec.Field(i).SourceID()
@@ -61,10 +76,10 @@ func (t *target) partitionRows(rows [][]byte) (partitions []*partition, _ error)
 	}
 	var key []byte
 	values := make([]any, len(sources))
-	for _, row := range rows {
+	err := rows(func(row []byte) error {
 		one.Reset()
 		if err := one.AddJSON(row); err != nil {
-			return nil, err
+			return err
 		}
 		key = key[:0]
 		for i, source := range sources {
@@ -72,29 +87,28 @@ func (t *target) partitionRows(rows [][]byte) (partitions []*partition, _ error)
 			if source != nil && source.Values() > 0 {
 				literal, err := firstValue(source, types[i])
 				if err != nil {
-					return nil, err
+					return err
 				}
-				if result := spec.Field(
-					i,
-				).Transform.Apply(
-					ice.Optional[ice.Literal]{Val: literal, Valid: true},
-				); result.Valid {
+				given := ice.Optional[ice.Literal]{Val: literal, Valid: true}
+				if result := spec.Field(i).Transform.Apply(given); result.Valid {
 					values[i] = result.Val.Any()
 				}
 			}
 			key = fmt.Appendf(key, "%#v,", values[i])
 		}
-		p := byKey[string(key)]
-		if p == nil {
-			p = &partition{values: map[int]any{}}
+		list := byKey[string(key)]
+		if list == nil {
+			list = new(rowList)
+			p := &partition{values: map[int]any{}, rows: list.each}
 			for i, value := range values {
 				p.values[spec.Field(i).FieldID] = value
 			}
-			byKey[string(key)], partitions = p, append(partitions, p)
+			byKey[string(key)], partitions = list, append(partitions, p)
 		}
-		p.rows = append(p.rows, row)
-	}
-	return partitions, nil
+		*list = append(*list, bytes.Clone(row))
+		return nil
+	})
+	return partitions, err
 }
 
 func firstValue(c *table.Column, t ice.Type) (ice.Literal, error) {

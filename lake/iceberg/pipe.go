@@ -22,10 +22,10 @@ func sinkForPipe(ctx context.Context, url string, describe tablesink.Describe) (
 // newCheck puts records through a checker like the writer's, and drops their entries.
 func (s *sink) newCheck(ctx context.Context) (tablesink.Check, error) {
 	c := &checker{sink: s}
-	var entries []byte
-	return func(ctx context.Context, r connector.Record, readAt time.Time) (err error) {
+	return func(ctx context.Context, r connector.Record, readAt time.Time) error {
 		c.readAt = readAt
-		if entries, err = c.appendEntries(ctx, entries[:0], r); errors.Is(err, errKey) {
+		_, err := c.entriesOf(ctx, r)
+		if errors.Is(err, errKey) {
 			return nil // It would reject every change. The writer fails the job for it.
 		}
 		return s.explain(err)

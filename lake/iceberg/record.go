@@ -28,6 +28,8 @@ type checker struct {
 	// Before it refuses a record, a checker loads the table again. If readAt says when the record was read, a load that
 	// has begun since then will do, so that a block of misfits asks the catalog once.
 	readAt, loadedAt time.Time
+	// entries are those of the last record.
+	entries []byte
 }
 
 // errKey is the fault of the URL or of the table, and not of one record.
@@ -60,7 +62,12 @@ func optional(fields table.Schema) table.Schema {
 
 func refuse(err error) error { return worker.Fatal(&tablesink.Misfit{Err: err}) }
 
-// appendEntries appends a record's encoded entries to dst.
+// entriesOf returns a record's encoded entries, which are valid until the next call.
+func (c *checker) entriesOf(ctx context.Context, r connector.Record) (_ []byte, err error) {
+	c.entries, err = c.appendEntries(ctx, c.entries[:0], r)
+	return c.entries, err
+}
+
 func (c *checker) appendEntries(ctx context.Context, dst []byte, r connector.Record) ([]byte, error) {
 	if r.Value == nil {
 		return c.appendChange(ctx, dst, "d", r.Key, object{"before": r.Key})

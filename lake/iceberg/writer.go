@@ -22,9 +22,8 @@ const (
 type writer struct {
 	checker
 	task *worker.Task
-	// held are the entries that are in no batch yet. Bytes are only ever appended, so uploads can read them.
-	held []byte
-	// pieces are the state files that hold held[:saved].
+	held held
+	// pieces are the state files that hold the first so many of its chunks.
 	pieces []worker.File
 	saved  int
 	// batches wait for the next snapshot.
@@ -66,7 +65,9 @@ func (w *writer) restore(ctx context.Context) error {
 		if err := errors.Join(err, r.Close()); err != nil {
 			return err
 		}
-		w.held = append(w.held, piece...)
+		if err := w.held.add(piece); err != nil {
+			return worker.Fatal(err)
+		}
 		if err := w.flushIfFull(ctx); err != nil {
 			return err
 		}
@@ -77,16 +78,18 @@ func (w *writer) restore(ctx context.Context) error {
 }
 
 func (w *writer) process(ctx context.Context, r connector.Record) error {
-	held, err := w.appendEntries(ctx, w.held, r)
+	entries, err := w.entriesOf(ctx, r)
+	if err == nil {
+		err = w.held.add(entries)
+	}
 	if err != nil {
 		return err
 	}
-	w.held = held
 	return w.flushIfFull(ctx)
 }
 
 func (w *writer) flushIfFull(ctx context.Context) error {
-	if len(w.held) < w.bufferSize {
+	if w.held.size < w.bufferSize {
 		return nil
 	}
 	return w.flush(ctx)
@@ -94,7 +97,7 @@ func (w *writer) flushIfFull(ctx context.Context) error {
 
 // flush writes what is held as a batch.
 func (w *writer) flush(ctx context.Context) error {
-	if len(w.held) == 0 {
+	if w.held.size == 0 {
 		return nil
 	}
 	t, err := w.loadPatiently(ctx)
@@ -103,11 +106,11 @@ func (w *writer) flush(ctx context.Context) error {
 	}
 	w.use(t)
 	b := newBatch(t, fmt.Sprintf("%d_%s", w.task.Index, w.task.AttemptID))
-	b.Order = w.order
-	if err := b.write(ctx, t, w.held); err != nil {
+	b.Order, b.Changes = w.order, w.held.changes
+	if err := b.write(ctx, t, w.held.seal()); err != nil {
 		return err
 	}
-	w.batches, w.held, w.pieces, w.saved = append(w.batches, b), nil, nil, 0
+	w.batches, w.held, w.pieces, w.saved = append(w.batches, b), held{}, nil, 0
 	return nil
 }
 
@@ -126,14 +129,14 @@ func (w *writer) snapshot(ctx context.Context, s *worker.Snapshot) error {
 		s.Prepare(func(context.Context) ([]byte, error) { return json.Marshal(batches) })
 		w.batches = nil
 	}
-	if len(w.held) > w.saved {
+	if all := w.held.seal(); len(all) > w.saved {
 		if len(w.pieces) == maxPieces {
 			w.pieces, w.saved = nil, 0
 		}
-		piece := w.held[w.saved:]
-		w.saved, w.pieces = len(w.held), append(w.pieces, worker.File{
+		piece := all[w.saved:]
+		w.saved, w.pieces = len(all), append(w.pieces, worker.File{
 			ID:    fmt.Sprintf("%s_%d", w.task.AttemptID, s.ID),
-			Write: func(_ context.Context, dst io.Writer) error { _, err := dst.Write(piece); return err },
+			Write: func(_ context.Context, dst io.Writer) error { return piece.writeTo(dst) },
 		})
 	}
 	for _, piece := range w.pieces {

@@ -19,4 +19,10 @@ var tableMutants = []mutant{
 		good: "c.truncate(b.records)",
 		bad:  "c.truncate(b.records + 1)",
 	},
+	{
+		name: "columns-of-bad-json", bug: "a line that is not JSON becomes columns, and nothing else has checked it",
+		file: "internal/table/cursor.go", tests: "FuzzJSON",
+		good: "bytes.TrimRight(c.text[start:c.at], whiteSpace)",
+		bad:  "bytes.TrimSpace(c.text[start:c.at])",
+	},
 }

@@ -4,12 +4,20 @@ package main
 
 import (
 	"os"
+	"runtime/debug"
 
 	"github.com/coordd/coordd/internal/cli"
 	_ "github.com/coordd/coordd/lake/iceberg"
 	_ "github.com/coordd/coordd/lake/parquet"
 )
 
+// gcPercent lets the heap grow by half between collections, where Go would let it double. Most of it is buffers without
+// pointers, so collecting more often costs little.
+const gcPercent = 50
+
 func main() {
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(gcPercent)
+	}
 	os.Exit(cli.Main(os.Args[1:]))
 }

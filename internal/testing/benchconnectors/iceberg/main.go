@@ -41,7 +41,7 @@ const (
 
 var (
 	coordd  = flag.String("coordd", "bin/coordd-lake", "the binary to measure")
-	records = flag.Int("records", 10_000_000, "how many records, of about 230 bytes, are copied")
+	records = flag.Int("records", 6_000_000, "how many records, of about 230 bytes, are copied")
 	heap    = flag.String("heap", "512m", "Flink's -Xmx; the default is about that of one TaskManager as Flink ships")
 )
 
