@@ -9,8 +9,10 @@
 //	h.Advance(time.Hour)
 //	got := h.Records()
 //
-// The job runs on the real runtime, under a private node that opens no port. It takes checkpoints only when the test
-// asks. Each method returns when the job is at rest: all that was sent is handled, and all due timers have fired. It
+// The job runs on the real runtime, under a private node that opens no port. It takes a checkpoint when it starts,
+// resumes or is rescaled, and otherwise only when the test asks.
+//
+// Each method returns when the job is at rest: all that was sent is handled, and all due timers have fired. It
 // does not wait for a source of your own, or for the calls of [worker.AddCalls]: use [Harness.Await] for those.
 //
 // If the job fails, so does the test, unless [Harness.Failure] expects that. Call all methods from the test's
@@ -124,14 +126,27 @@ func (h *Harness) Crash() {
 func (h *Harness) Rescale(operator string, parallelism int) {
 	h.t.Helper()
 	h.settle()
-	h.ask("rescale", func(ctx context.Context) error {
-		_, err := h.client.Jobs().Operate(ctx, &api.OperateRequest{
-			Job: h.job.Spec().Name, RequestId: rand.Text(), Kind: api.OperationKind_OPERATION_KIND_RESCALE,
-			Parallelism: []*api.Parallelism{{Operator: operator, Subtasks: uint32(max(parallelism, 0))}},
-		})
+	h.operate("rescale", api.OperationKind_OPERATION_KIND_RESCALE,
+		&api.Parallelism{Operator: operator, Subtasks: uint32(max(parallelism, 0))})
+	h.settle()
+}
+
+// StopAndResume stops the job with a checkpoint, which is [worker.Snapshot.Last], and goes on from that.
+func (h *Harness) StopAndResume() {
+	h.t.Helper()
+	h.settle()
+	h.operate("stop", api.OperationKind_OPERATION_KIND_STOP)
+	h.operate("resume", api.OperationKind_OPERATION_KIND_RESUME)
+	h.settle()
+}
+
+func (h *Harness) operate(what string, kind api.OperationKind, parallelism ...*api.Parallelism) {
+	h.t.Helper()
+	request := &api.OperateRequest{Job: h.job.Spec().Name, RequestId: rand.Text(), Kind: kind, Parallelism: parallelism}
+	h.ask(what, func(ctx context.Context) error {
+		_, err := h.client.Jobs().Operate(ctx, request)
 		return err
 	})
-	h.settle()
 }
 
 // Finish ends each [Input], and waits until the job has finished. Pending timers fire then. It takes checkpoints while

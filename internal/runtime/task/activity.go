@@ -138,7 +138,7 @@ func (a *Attempt) place() place {
 	if s := peek(&a.chain.inside); s != nil {
 		return place{s, peek(&s.meter.callback), peek(&s.meter.in) + peek(&s.meter.out) + peek(&s.meter.calls)}
 	}
-	if s := a.chain.gate.fullest(); s != nil {
+	if s := a.chain.gate.full.Load(); s != nil {
 		return place{s, inCalls, peek(&s.meter.out)}
 	}
 	if s := a.acknowledger.preparing.Load(); s != nil {

@@ -2,7 +2,6 @@ package task
 
 import (
 	"context"
-	"sync"
 	"sync/atomic"
 
 	"github.com/coordd/coordd/internal/runtime/edge"
@@ -16,28 +15,27 @@ type gate struct {
 	narrowest atomic.Int32
 	opened    wait.Signal
 	inbox     *edge.Inbox // nil in a source's chain
-
-	mu   sync.Mutex
-	full []*Subtask // in the order of the chain
+	// full is the last operator of the chain that has no room, or nil.
+	full atomic.Pointer[Subtask]
 }
 
 // Admit says which further records the operator wants. It must still take any that come: the rest of an Emit or of an
-// edge's batch, and what timers emit.
+// edge's batch, and what is emitted at the end of the input.
 func (s *Subtask) Admit(admission edge.Admission) {
 	if admission == s.admission {
 		return
 	}
 	s.admission = admission
 	g := &s.chain.gate
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	narrowest := edge.AdmitAll
-	g.full = g.full[:0]
-	for _, s := range s.chain.subtasks {
+	narrowest, place := edge.AdmitAll, 0
+	var full *Subtask
+	for i, s := range s.chain.subtasks {
 		if s.admission != edge.AdmitAll {
-			g.full, narrowest = append(g.full, s), max(narrowest, s.admission)
+			narrowest, place, full = max(narrowest, s.admission), i, s
 		}
 	}
+	g.full.Store(full)
+	s.chain.timers.holdBack(place)
 	if g.inbox != nil {
 		g.inbox.Admit(narrowest)
 	}
@@ -66,14 +64,4 @@ func (g *gate) await(ctx, source context.Context) error {
 			return source.Err()
 		}
 	}
-}
-
-// fullest returns the last operator of the chain that has no room, or nil.
-func (g *gate) fullest() *Subtask {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if len(g.full) == 0 {
-		return nil
-	}
-	return g.full[len(g.full)-1]
 }

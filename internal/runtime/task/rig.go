@@ -29,7 +29,7 @@ func RigOf(ctx context.Context) *Rig {
 }
 
 // Full reports whether an operator holds the chain's input back.
-func (a *Attempt) Full() bool { return a.life.ctx.Err() == nil && a.chain.gate.fullest() != nil }
+func (a *Attempt) Full() bool { return a.life.ctx.Err() == nil && a.chain.gate.full.Load() != nil }
 
 // Settled reports whether the attempt runs, has fired its due timers and has handled all the input that it admits. If
 // so, what it emitted is on its way. It waits for a callback that is running.

@@ -3,6 +3,7 @@ package task
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/coordd/coordd/internal/runtime/clock"
@@ -32,6 +33,9 @@ type timers struct {
 
 	// Guarded by the chain's lock.
 	queues []timerQueue
+	// firstFree is the place in the chain of the first operator whose timers may fire. Those before it would emit
+	// into an operator that is full.
+	firstFree int
 	// Unless stopAlarm is nil, the loop will look at the queues no later than alarmAt.
 	alarmAt   time.Time
 	stopAlarm func()
@@ -40,6 +44,7 @@ type timers struct {
 type timerQueue struct {
 	TimerQueue
 	subtask *Subtask
+	place   int // the subtask's, in the chain
 }
 
 // Now is the time by which timers fire and entries expire. It is safe on any goroutine.
@@ -51,7 +56,7 @@ func (s *Subtask) AddTimers(q TimerQueue) error {
 		return Fatal(errors.New("its timers are opened too late; open them from the operator's Open"))
 	}
 	t := &s.chain.timers
-	t.queues, t.due = append(t.queues, timerQueue{q, s}), true
+	t.queues, t.due = append(t.queues, timerQueue{q, s, slices.Index(s.chain.subtasks, s)}), true
 	return nil
 }
 
@@ -78,11 +83,20 @@ func (t *timers) clearAlarm() {
 	}
 }
 
-// earliest returns the queue with the earliest timer, or nil. If only is not nil, it looks at that subtask's alone.
+// holdBack keeps the timers of the operators before a place in the chain from firing.
+func (t *timers) holdBack(place int) {
+	if place < t.firstFree && len(t.queues) > 0 {
+		t.ring()
+	}
+	t.firstFree = place
+}
+
+// earliest returns the queue with the earliest timer that may fire, or nil. If only is not nil, it looks at all of that
+// subtask's, and at no others.
 func (t *timers) earliest(only *Subtask) (first *timerQueue, at time.Time) {
 	for i := range t.queues {
 		q := &t.queues[i]
-		if only != nil && q.subtask != only {
+		if only != nil && q.subtask != only || only == nil && q.place < t.firstFree {
 			continue
 		}
 		if next, ok := q.Next(); ok && (first == nil || next.Before(at)) {
@@ -139,9 +153,11 @@ func (s *Subtask) fireAll() error {
 }
 
 func (q *timerQueue) fire() error {
-	ctx := q.subtask.life.ctx
-	if err := q.subtask.call(inTimer, func() error { return q.Fire(ctx) }); err != nil {
-		return err
-	}
-	return ctx.Err() // the callback may have dropped the error of an Emit
+	s := q.subtask
+	return s.call(inTimer, func() error {
+		if err := q.Fire(s.life.ctx); err != nil {
+			return s.Origin().Wrap(err)
+		}
+		return s.life.ctx.Err() // the callback may have dropped the error of an Emit
+	})
 }
