@@ -115,7 +115,10 @@ func TestAFailedTimerNamesItsKey(t *testing.T) {
 		`timer "alarms": broken`: func() error { return errors.New("broken") },
 		"panic: broken":          func() error { panic("broken") },
 	} {
-		h := startAlarms(t, func(context.Context, *worker.Timers, string, *worker.Output[string]) error { return fail() })
+		h := startAlarms(
+			t,
+			func(context.Context, *worker.Timers, string, *worker.Output[string]) error { return fail() },
+		)
 		h.Send("k 1s")
 		expectError(t, h.Failure(func() { h.Advance(time.Second) }), `operator "alarms": key "k": `+want)
 	}
@@ -128,7 +131,11 @@ func TestTimersWaitForAFullOperatorBehindThem(t *testing.T) {
 	h := workertest.StartOperator(t, func(in worker.Stream[string]) worker.Stream[string] {
 		keys := worker.Add(byFirstWord(in), "alarms", alarms(emitKey))
 		taken = workertest.AddOutput(keys, "taken")
-		return worker.AddCalls(keys, "call", worker.Calls[string, string]{Call: s.call, Codec: texts, Limit: 1, Ordered: true})
+		return worker.AddCalls(
+			keys,
+			"call",
+			worker.Calls[string, string]{Call: s.call, Codec: texts, Limit: 1, Ordered: true},
+		)
 	})
 	for i := range 20 {
 		h.Send(fmt.Sprintf("%d %ds", i, i+1))
@@ -158,14 +165,17 @@ func TestNeitherATimerNorACallGoesOnAfterAStopsSnapshot(t *testing.T) {
 			timer, err := worker.OpenTimer(ctx, t, "t", func(ctx context.Context, _ time.Time) error {
 				return out.Emit(ctx, "timer")
 			})
-			return worker.Handler[string]{Process: out.Emit, Snapshot: func(_ context.Context, s *worker.Snapshot) error {
-				if !s.Last || calls.Load() > 1 {
-					return nil
-				}
-				close(stopping)
-				s.Prepare(func(context.Context) ([]byte, error) { <-returned; return nil, nil })
-				return timer.After(0)
-			}}, err
+			return worker.Handler[string]{
+				Process: out.Emit,
+				Snapshot: func(_ context.Context, s *worker.Snapshot) error {
+					if !s.Last || calls.Load() > 1 {
+						return nil
+					}
+					close(stopping)
+					s.Prepare(func(context.Context) ([]byte, error) { <-returned; return nil, nil })
+					return timer.After(0)
+				},
+			}, err
 		}
 		h := workertest.StartOperator(t, func(in worker.Stream[string]) worker.Stream[string] {
 			results := worker.AddCalls(in, "call", worker.Calls[string, string]{Call: call, Codec: texts, Limit: 1})

@@ -180,12 +180,20 @@ func TestEverySubtaskGetsEachBroadcastRecordOnce(t *testing.T) {
 	words, keyed := workertest.AddInput[string](h, job, "words")
 	rules, all := workertest.AddInput[int64](h, job, "rules")
 	open := func(_ context.Context, t *worker.Task, out *worker.Output[string]) (worker.Handler[string], error) {
-		return worker.Handler[string]{Process: out.Emit}, worker.OnBroadcast(t, func(ctx context.Context, n int64) error {
-			return out.Emit(ctx, strconv.Itoa(int(n))+"@"+strconv.Itoa(t.Index))
-		})
+		return worker.Handler[string]{
+				Process: out.Emit,
+			}, worker.OnBroadcast(
+				t,
+				func(ctx context.Context, n int64) error {
+					return out.Emit(ctx, strconv.Itoa(int(n))+"@"+strconv.Itoa(t.Index))
+				},
+			)
 	}
 	both := worker.WithBroadcast(keyed.KeyBy(itself, texts), all, numbers)
-	out := workertest.AddOutput(worker.Add(both, "op", worker.Operator[string, string]{Parallelism: 2, Open: open}), "out")
+	out := workertest.AddOutput(
+		worker.Add(both, "op", worker.Operator[string, string]{Parallelism: 2, Open: open}),
+		"out",
+	)
 	h.Start(job)
 	rules.Send(1)
 	words.Send("a")

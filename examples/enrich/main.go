@@ -73,10 +73,14 @@ func newJob(ctx context.Context) (*worker.Job, error) {
 // follow reads the JSON lines of a directory. A line that does not fit fails the job, with its file and position.
 func follow[T any](ctx context.Context, job *worker.Job, name, dir string) (worker.Stream[T], error) {
 	source, err := file.OpenSource(ctx, file.SourceConfig{URL: dir, Follow: true})
-	values, _ := worker.AddTryMap(worker.AddSource(job, name, source), "parse-"+name, func(r file.Record) (v T, _ error) {
-		err := json.Unmarshal(r.Data, &v)
-		return v, worker.Fatal(err)
-	})
+	values, _ := worker.AddTryMap(
+		worker.AddSource(job, name, source),
+		"parse-"+name,
+		func(r file.Record) (v T, _ error) {
+			err := json.Unmarshal(r.Data, &v)
+			return v, worker.Fatal(err)
+		},
+	)
 	return values, err
 }
 

@@ -71,7 +71,12 @@ func TestTotalsAndRulesSurviveAFailover(t *testing.T) {
 	withoutProbes := func(lines []string) []string {
 		return slices.DeleteFunc(slices.Clone(lines), func(line string) bool { return strings.Contains(line, "probe") })
 	}
-	got := exampletest.Await(t, *outDir, checkpoint, func(lines []string) bool { return len(withoutProbes(lines)) >= 12 })
+	got := exampletest.Await(
+		t,
+		*outDir,
+		checkpoint,
+		func(lines []string) bool { return len(withoutProbes(lines)) >= 12 },
+	)
 	if slices.Sort(want); !slices.Equal(withoutProbes(got), want) {
 		t.Fatal(got)
 	}
