@@ -33,6 +33,8 @@ type Env struct {
 	Store     storage.Store
 	Log       hclog.Logger
 	Notices   *notice.Board
+	// Orders are the split orders in force. Only the goroutine that calls Start uses them.
+	Orders []*api.SplitOrder
 	// Send queues a message for the leader. It may block until the stream ends.
 	Send func(*api.WorkerMessage)
 	Rig  *Rig // nil outside package workertest
@@ -94,6 +96,7 @@ func Start(
 		a.life.spawn(func() error { return a.edges.watch(a.life.ctx, a.checkpoints.tookLast) })
 	}
 	a.CommittedBelow(deploy.CommittedBelow)
+	a.Steer(env.Orders)
 	a.life.spawn(func() error {
 		keeper := a.awaitPrevious(previous)
 		previous = nil // or its state would stay in memory beside this attempt's
@@ -158,11 +161,6 @@ func (a *Attempt) reportFailure(err error) {
 
 // loop handles the mailbox, the timers and the keyed inputs until the attempt ends.
 func (a *Attempt) loop() error {
-	if source := a.chain.source; source != nil {
-		if err := a.chain.locked(func() error { source.schedule(); return nil }); err != nil {
-			return err
-		}
-	}
 	for ctx := a.life.ctx; ctx.Err() == nil; {
 		var err error
 		if step, ok := a.mailbox.Pop(); ok {

@@ -30,6 +30,7 @@ type SourceHandler struct {
 	Read         func(ctx context.Context, r *Reading, split *api.Split, start []byte) error
 	ReadTogether func(context.Context, *Group) error
 	Completed    func(context.Context, uint64, []Position) error
+	CheckSeek    func(split *api.Split, to []byte) error
 }
 
 // Handler is the callbacks of an opened subtask. Any but Process may be nil.
