@@ -25,12 +25,14 @@ const CloseTimeout = 5 * time.Second
 type Env struct {
 	Cluster   string
 	Job       uint64
+	Format    uint32       // the one that the cluster wrote at the welcome
 	Spec      *api.JobSpec // normalized
 	Graph     *graph.Graph
 	Operators map[string]*Operator
 	// Deadlines limit each source's Discover.
 	Deadlines map[string]*Deadline
 	Store     storage.Store
+	Budget    *state.Budget // the worker's, or nil
 	Log       hclog.Logger
 	Notices   *notice.Board
 	// Orders are the split orders in force. Only the goroutine that calls Start uses them.
