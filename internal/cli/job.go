@@ -26,6 +26,7 @@ func newJob() *cobra.Command {
 		newJobWait(),
 		newJobStop(),
 		newJobResume(),
+		newJobStack(),
 		newJobRestartTask(),
 		newJobRescale(),
 		newJobDelete(),

@@ -19,13 +19,10 @@ func newJobRestartTask() *cobra.Command {
 connect it to. That does not count toward the job's limit of failures.`,
 		Example: "  coordd job restart-task ingest pipe 0",
 		Args:    arguments("JOB", "OPERATOR", "INDEX"),
-		PreRunE: func(_ *cobra.Command, args []string) error {
-			index, err := strconv.ParseUint(args[2], 10, 32)
-			if err != nil {
-				return usagef("INDEX is a subtask's number from 0, and %q is none", args[2])
-			}
-			req.Job, req.Operator, req.Subtask = args[0], args[1], uint32(index)
-			return nil
+		PreRunE: func(_ *cobra.Command, args []string) (err error) {
+			req.Job, req.Operator = args[0], args[1]
+			req.Subtask, err = parseIndex(args[2])
+			return err
 		},
 	}
 	onJob(cmd, quick, func(ctx context.Context, c *client.Client, _ []string) error {
@@ -37,4 +34,12 @@ connect it to. That does not count toward the job's limit of failures.`,
 		})
 	})
 	return cmd
+}
+
+func parseIndex(arg string) (uint32, error) {
+	index, err := strconv.ParseUint(arg, 10, 32)
+	if err != nil {
+		return 0, usagef("INDEX is a subtask's number from 0, and %q is none", arg)
+	}
+	return uint32(index), nil
 }

@@ -52,6 +52,8 @@ type jobStatusJSON struct {
 	Counters            []object `json:"counters"`
 	Lags                []object `json:"lags"`
 	Leftovers           []string `json:"leftovers"`
+	Gauges              []object `json:"gauges"`
+	SplitOrders         []object `json:"splitOrders"`
 }
 
 func jobStatusOf(s *api.JobStatus) jobStatusJSON {
@@ -61,15 +63,18 @@ func jobStatusOf(s *api.JobStatus) jobStatusJSON {
 		RestoredCheckpoint:  s.GetRestoredCheckpoint(),
 		Cause:               string(s.GetCause()),
 		Operators: mapped(s.GetSpec().GetOperators(), func(o *api.OperatorSpec) object {
-			return object{
+			return withFigures(object{
 				"name":        o.GetName(),
 				"parallelism": o.GetParallelism(),
 				"keyGroups":   o.GetKeyGroups(),
 				"commits":     o.GetCommits(),
 				"inputs": mapped(o.GetInputs(), func(in *api.Input) object {
-					return object{"operator": in.GetOperator(), "keyed": in.GetKeyed()}
+					return object{
+						"operator": in.GetOperator(), "keyed": in.GetKeyed(),
+						"broadcast": in.GetBroadcast(), "side": in.GetSide(),
+					}
 				}),
-			}
+			}, s.GetSummary())
 		}),
 		Workers: mapped(s.GetWorkers(), func(w *api.JobStatus_Worker) object {
 			return object{
@@ -77,15 +82,9 @@ func jobStatusOf(s *api.JobStatus) jobStatusJSON {
 				"leaving": w.GetLeaving(), "edgeAddress": w.GetEdgeAddress(),
 			}
 		}),
-		Tasks: mapped(s.GetTasks(), func(t *api.JobStatus_Task) object {
-			return object{
-				"operator": t.GetHead(),
-				"subtask":  t.GetIndex(),
-				"state":    t.GetState(),
-				"worker":   t.GetWorker(),
-				"attempt":  t.GetAttempt(),
-			}
-		}),
+		Tasks:       mapped(s.GetTasks(), func(t *api.JobStatus_Task) object { return taskOf(t, s.GetSummary()) }),
+		Gauges:      gaugesOf(s.GetSummary()),
+		SplitOrders: mapped(s.GetSplitOrders(), orderOf),
 		SlowCalls: mapped(s.GetSlowCalls(), func(c *api.JobStatus_SlowCall) object {
 			return object{
 				"kind": c.GetKind(), "operator": c.GetOperator(), "checkpoint": c.GetCheckpoint(),

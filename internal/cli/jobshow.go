@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -26,13 +27,14 @@ func newJobShow() *cobra.Command {
 checkpoint is waiting for. It also shows the job's counters as of its latest checkpoint, its workers'
 notices, and commits and discoveries that have taken 10 s, timed out or failed.
 
-Failures are those that the present leader has seen.`,
+Records, rates, gauges, back pressure, tasks that hang and the sources' progress are about a second old.
+Records and failures are those that the present leader has seen.`,
 		Example: `  coordd job show ingest
   coordd job show ingest --json`,
 		Args:       arguments("JOB"),
 		SuggestFor: []string{"status", "get", "describe", "inspect", "info"},
 	}
-	cmd.Flags().BoolVar(&all, "all", false, "leave out no subtask, notice or failure")
+	cmd.Flags().BoolVar(&all, "all", false, "leave out no subtask, split order, notice or failure")
 	onJob(cmd, quick, func(ctx context.Context, c *client.Client, args []string) error {
 		status, err := c.Jobs().GetJob(ctx, &api.GetJobRequest{Job: args[0]})
 		if err != nil {
@@ -41,8 +43,11 @@ Failures are those that the present leader has seen.`,
 		return result(cmd, jobStatusOf(status), func(p *page) {
 			renderJob(p, status)
 			renderGraph(p, status)
-			renderTasks(p, status.GetTasks(), all)
+			renderTasks(p, status, all)
+			renderFigures(p, status.GetSummary())
 			renderCounters(p, status.GetSummary())
+			renderGauges(p, status.GetSummary())
+			renderOrders(p, status.GetSplitOrders(), all)
 			renderLeftovers(p, status)
 			renderSlowCalls(p, status)
 			renderNotices(p, status, all)
@@ -131,10 +136,17 @@ func renderGraph(p *page, s *api.JobStatus) {
 	p.row("OPERATOR", "PARALLELISM", "KEY GROUPS", "INPUTS")
 	for _, o := range s.GetSpec().GetOperators() {
 		inputs := mapped(o.GetInputs(), func(in *api.Input) string {
-			if in.GetKeyed() {
-				return in.GetOperator() + " (keyed)"
+			from := in.GetOperator()
+			if in.GetSide() != "" {
+				from += "." + in.GetSide()
 			}
-			return in.GetOperator()
+			switch {
+			case in.GetBroadcast():
+				return from + " (broadcast)"
+			case in.GetKeyed():
+				return from + " (keyed)"
+			}
+			return from
 		})
 		p.row(o.GetName(), o.GetParallelism(), o.GetKeyGroups(), strings.Join(inputs, ", "))
 	}
@@ -152,22 +164,32 @@ func renderGraph(p *page, s *api.JobStatus) {
 	}
 }
 
-func renderTasks(p *page, tasks []*api.JobStatus_Task, all bool) {
+// trouble ranks a task by how much a reader needs to see it.
+func trouble(t *api.JobStatus_Task) float64 {
+	switch {
+	case t.GetFigures().GetHungIn() != "":
+		return 3
+	case t.GetState() != "running" && t.GetState() != "idle":
+		return 2
+	}
+	return t.GetFigures().GetBackPressure()
+}
+
+func renderTasks(p *page, s *api.JobStatus, all bool) {
+	tasks := s.GetTasks()
 	if len(tasks) == 0 {
 		return
 	}
 	shown := tasks
 	if !all && len(tasks) > shownTasks {
-		// Those that do not run are the ones to see.
-		runs := func(t *api.JobStatus_Task) bool { return t.GetState() == "running" || t.GetState() == "idle" }
-		stuck := slices.DeleteFunc(slices.Clone(tasks), runs)
-		rest := slices.DeleteFunc(slices.Clone(tasks), func(t *api.JobStatus_Task) bool { return !runs(t) })
-		shown = append(stuck, rest...)[:shownTasks]
+		worseFirst := func(a, b *api.JobStatus_Task) int { return cmp.Compare(trouble(b), trouble(a)) }
+		shown = slices.SortedStableFunc(slices.Values(tasks), worseFirst)[:shownTasks]
 	}
 	p.linef("")
-	p.row("SUBTASK", "STATE", "ATTEMPT", "WORKER")
+	p.row("SUBTASK", "STATE", "ATTEMPT", "WORKER", "HELD UP")
 	for _, t := range shown {
-		p.row(fmt.Sprintf("%s/%d", t.GetHead(), t.GetIndex()), t.GetState(), t.GetAttempt(), t.GetWorker())
+		p.row(fmt.Sprintf("%s/%d", t.GetHead(), t.GetIndex()), t.GetState(), t.GetAttempt(), t.GetWorker(),
+			describeHoldUp(t, s.GetSummary()))
 	}
 	if more := len(tasks) - len(shown); more > 0 {
 		p.linef("and %d more, which --all shows", more)

@@ -27,7 +27,7 @@ func TestAWorkersTextCannotDriveTheTerminal(t *testing.T) {
 	var asText, asJSON page
 	renderJob(&asText, status)
 	renderGraph(&asText, status)
-	renderTasks(&asText, status.GetTasks(), false)
+	renderTasks(&asText, status, false)
 	renderSlowCalls(&asText, status)
 	renderFailures(&asText, status, false)
 	status.SlowCalls = []*api.JobStatus_SlowCall{{Operator: hostile, Worker: hostile, Tries: 1, Error: []byte(hostile)}}
@@ -36,6 +36,17 @@ func TestAWorkersTextCannotDriveTheTerminal(t *testing.T) {
 	renderSlowCalls(&asText, status)
 	renderNotices(&asText, status, false)
 	renderLeftovers(&asText, status)
+	bad := []byte(hostile)
+	culprit := &api.Culprit{Worker: hostile, Split: bad, Error: bad}
+	status.Summary.Operators = []*api.OperatorFigures{
+		{Operator: hostile, Hung: culprit, Source: &api.SourceFigures{Quietest: culprit, Failing: culprit}},
+	}
+	status.SplitOrders = []*api.SplitOrder{{Operator: hostile, Split: bad, From: bad, To: bad, At: bad, By: hostile}}
+	renderFigures(&asText, status.GetSummary())
+	renderOrders(&asText, status.GetSplitOrders(), false)
+	renderSplits(&asText, &api.ListSplitsResponse{
+		Splits: []*api.SplitStatus{{Id: bad, Position: bad, Worker: hostile, Error: bad, Tries: 1}}, Gaps: []string{hostile},
+	}, false)
 	if err := asJSON.json(jobStatusOf(status)); err != nil {
 		t.Fatal(err)
 	}
@@ -81,7 +92,7 @@ func TestALongListOfSubtasksKeepsThoseThatDoNotRun(t *testing.T) {
 	}
 	tasks[99].State = "deploying"
 	var p page
-	renderTasks(&p, tasks, false)
+	renderTasks(&p, &api.JobStatus{Tasks: tasks}, false)
 	if out := string(p.bytes()); !strings.Contains(out, "op/99") || !strings.Contains(out, "and 68 more") {
 		t.Errorf("got\n%s", out)
 	}

@@ -91,3 +91,25 @@ func TestForgettingKeepsTheStateFlatAndOnlyDropsWhatIsFinishedAndUnlisted(t *tes
 	list(endless("kept"), endless("unfinished"), endless("3/7"))
 	r.expect("0 discover", "0 assign 3/7", "0 discover")
 }
+
+func TestAListingOfChangesForgetsOnlyWhatIsGoneAndFinished(t *testing.T) {
+	r := start(t, setup{parallelism: 1, everyMillis: 1})
+	r.register(0, 0)
+	changes := func(gone []string, splits ...*api.Split) {
+		page := &api.SourceRequest_Discovered{Splits: splits, Last: true, Forget: true, Changes: true}
+		for _, id := range gone {
+			page.Gone = append(page.Gone, []byte(id))
+		}
+		r.must(r.page(0, page))
+		r.fireTimer()
+	}
+	r.discovered(0, endless("listed"), endless("back"), endless("gone"))
+	r.fireTimer()
+	changes([]string{"back", "gone"})
+	changes(nil, endless("back"))
+	r.report(0, 3, "listed", "back", "gone")
+	changes(nil)
+	r.events = nil
+	r.discovered(0, endless("listed"), endless("back"), endless("gone"))
+	r.expect("0 assign gone")
+}
