@@ -742,7 +742,9 @@ type SourceReport_Obeyed struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Order uint64                 `protobuf:"varint,1,opt,name=order,proto3" json:"order,omitempty"`
 	// Where the split stood, unless that position is over 16 KiB.
-	At            []byte `protobuf:"bytes,2,opt,name=at,proto3,oneof" json:"at,omitempty"`
+	At []byte `protobuf:"bytes,2,opt,name=at,proto3,oneof" json:"at,omitempty"`
+	// The source has refused a seek, and the split has not moved.
+	Refused       bool `protobuf:"varint,3,opt,name=refused,proto3" json:"refused,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -791,6 +793,13 @@ func (x *SourceReport_Obeyed) GetAt() []byte {
 	return nil
 }
 
+func (x *SourceReport_Obeyed) GetRefused() bool {
+	if x != nil {
+		return x.Refused
+	}
+	return false
+}
+
 var File_coordd_v1_source_proto protoreflect.FileDescriptor
 
 const file_coordd_v1_source_proto_rawDesc = "" +
@@ -836,14 +845,15 @@ const file_coordd_v1_source_proto_rawDesc = "" +
 	"\x06forget\x18\x05 \x01(\bR\x06forget\x12\x18\n" +
 	"\achanges\x18\x06 \x01(\bR\achanges\x12\x12\n" +
 	"\x04gone\x18\a \x03(\fR\x04goneB\x06\n" +
-	"\x04body\"\xb8\x01\n" +
+	"\x04body\"\xd2\x01\n" +
 	"\fSourceReport\x12\x1a\n" +
 	"\bfinished\x18\x01 \x03(\fR\bfinished\x12\x18\n" +
 	"\aendless\x18\x02 \x01(\rR\aendless\x126\n" +
-	"\x06obeyed\x18\x03 \x03(\v2\x1e.coordd.v1.SourceReport.ObeyedR\x06obeyed\x1a:\n" +
+	"\x06obeyed\x18\x03 \x03(\v2\x1e.coordd.v1.SourceReport.ObeyedR\x06obeyed\x1aT\n" +
 	"\x06Obeyed\x12\x14\n" +
 	"\x05order\x18\x01 \x01(\x04R\x05order\x12\x13\n" +
-	"\x02at\x18\x02 \x01(\fH\x00R\x02at\x88\x01\x01B\x05\n" +
+	"\x02at\x18\x02 \x01(\fH\x00R\x02at\x88\x01\x01\x12\x18\n" +
+	"\arefused\x18\x03 \x01(\bR\arefusedB\x05\n" +
 	"\x03_atB\x1eZ\x1cgithub.com/coordd/coordd/apib\x06proto3"
 
 var (

@@ -95,6 +95,8 @@ const (
 	SplitOrder_STATE_WITHDRAWN SplitOrder_State = 3
 	// The split finished before the order had any effect.
 	SplitOrder_STATE_OVERTAKEN SplitOrder_State = 4
+	// The source cannot seek to that position. Its worker gives the reason in a notice.
+	SplitOrder_STATE_REFUSED SplitOrder_State = 5
 )
 
 // Enum value maps for SplitOrder_State.
@@ -105,6 +107,7 @@ var (
 		2: "STATE_DONE",
 		3: "STATE_WITHDRAWN",
 		4: "STATE_OVERTAKEN",
+		5: "STATE_REFUSED",
 	}
 	SplitOrder_State_value = map[string]int32{
 		"STATE_WAITING":   0,
@@ -112,6 +115,7 @@ var (
 		"STATE_DONE":      2,
 		"STATE_WITHDRAWN": 3,
 		"STATE_OVERTAKEN": 4,
+		"STATE_REFUSED":   5,
 	}
 )
 
@@ -534,7 +538,7 @@ var File_coordd_v1_split_proto protoreflect.FileDescriptor
 
 const file_coordd_v1_split_proto_rawDesc = "" +
 	"\n" +
-	"\x15coordd/v1/split.proto\x12\tcoordd.v1\"\xaf\x04\n" +
+	"\x15coordd/v1/split.proto\x12\tcoordd.v1\"\xc2\x04\n" +
 	"\n" +
 	"SplitOrder\x12.\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x1a.coordd.v1.SplitOrder.KindR\x04kind\x12\x1a\n" +
@@ -559,14 +563,15 @@ const file_coordd_v1_split_proto_rawDesc = "" +
 	"\vKIND_RESUME\x10\x02\x12\r\n" +
 	"\tKIND_SKIP\x10\x03\x12\r\n" +
 	"\tKIND_SEEK\x10\x04\x12\x0f\n" +
-	"\vKIND_CANCEL\x10\x05\"g\n" +
+	"\vKIND_CANCEL\x10\x05\"z\n" +
 	"\x05State\x12\x11\n" +
 	"\rSTATE_WAITING\x10\x00\x12\x11\n" +
 	"\rSTATE_HOLDING\x10\x01\x12\x0e\n" +
 	"\n" +
 	"STATE_DONE\x10\x02\x12\x13\n" +
 	"\x0fSTATE_WITHDRAWN\x10\x03\x12\x13\n" +
-	"\x0fSTATE_OVERTAKEN\x10\x04B\a\n" +
+	"\x0fSTATE_OVERTAKEN\x10\x04\x12\x11\n" +
+	"\rSTATE_REFUSED\x10\x05B\a\n" +
 	"\x05_fromB\x05\n" +
 	"\x03_at\"\xa3\x04\n" +
 	"\vSplitStatus\x12\x1a\n" +

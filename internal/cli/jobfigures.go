@@ -137,7 +137,10 @@ func renderOrders(p *page, orders []*api.SplitOrder, all bool) {
 
 // withFigures adds an operator's live figures, if there are any, to its JSON.
 func withFigures(operator object, job *api.JobSummary) object {
-	i := slices.IndexFunc(job.GetOperators(), func(f *api.OperatorFigures) bool { return f.GetOperator() == operator["name"] })
+	i := slices.IndexFunc(
+		job.GetOperators(),
+		func(f *api.OperatorFigures) bool { return f.GetOperator() == operator["name"] },
+	)
 	if i < 0 {
 		return operator
 	}

@@ -45,7 +45,10 @@ func TestAWorkersTextCannotDriveTheTerminal(t *testing.T) {
 	renderFigures(&asText, status.GetSummary())
 	renderOrders(&asText, status.GetSplitOrders(), false)
 	renderSplits(&asText, &api.ListSplitsResponse{
-		Splits: []*api.SplitStatus{{Id: bad, Position: bad, Worker: hostile, Error: bad, Tries: 1}}, Gaps: []string{hostile},
+		Splits: []*api.SplitStatus{
+			{Id: bad, Position: bad, Worker: hostile, Error: bad, Tries: 1},
+		},
+		Gaps: []string{hostile},
 	}, false)
 	if err := asJSON.json(jobStatusOf(status)); err != nil {
 		t.Fatal(err)

@@ -109,8 +109,10 @@ func giveOrder(cmd *cobra.Command, order *api.SplitOrder) {
 		return result(cmd, orderOf(given), func(p *page) {
 			p.linef("Order %d, %s: %s.", given.GetNumber(), describeOrder(given), describeOutcome(given))
 			if given.GetState() == api.SplitOrder_STATE_WAITING {
-				p.linef("It is in the log, and takes effect when the job reads that split; `coordd job show %s` follows it.",
-					args[0])
+				p.linef(
+					"It is in the log, and takes effect when the job reads that split; `coordd job show %s` follows it.",
+					args[0],
+				)
 			}
 		})
 	})

@@ -70,7 +70,9 @@ func splitState(s *api.SplitStatus) string {
 func splitOf(s *api.SplitStatus) object {
 	split := object{"source": s.GetOperator(), "id": steering.Text(s.GetId()), "state": splitState(s)}
 	if s.Subtask != nil {
-		split["subtask"], split["worker"], split["position"] = s.GetSubtask(), s.GetWorker(), steering.Text(s.GetPosition())
+		split["subtask"], split["worker"], split["position"] = s.GetSubtask(), s.GetWorker(), steering.Text(
+			s.GetPosition(),
+		)
 	}
 	if s.RecordsPerSecond != nil {
 		split["recordsPerSecond"] = s.GetRecordsPerSecond()
@@ -106,7 +108,16 @@ func renderSplits(p *page, list *api.ListSplitsResponse, whole bool) {
 		if s.GetQuietMicros() > 0 {
 			progress = seconds(int64(s.GetQuietMicros())) + " ago"
 		}
-		p.row(s.GetOperator(), steering.Text(s.GetId()), splitState(s), subtask, s.GetWorker(), rate, progress, position)
+		p.row(
+			s.GetOperator(),
+			steering.Text(s.GetId()),
+			splitState(s),
+			subtask,
+			s.GetWorker(),
+			rate,
+			progress,
+			position,
+		)
 	}
 	if more := list.GetMore(); more > 0 {
 		p.linef("and %d more; raise --limit, or choose with --source or --split", more)

@@ -198,6 +198,8 @@ func (r reported) settle(o *api.SplitOrder, checkpoint uint64) *api.SplitOrder {
 		o.State, o.Checkpoint = api.SplitOrder_STATE_DONE, checkpoint
 		if holds {
 			o.State = api.SplitOrder_STATE_HOLDING
+		} else if obeyed.Refused {
+			o.State = api.SplitOrder_STATE_REFUSED
 		}
 		if len(obeyed.At) <= MaxText {
 			o.At = obeyed.At

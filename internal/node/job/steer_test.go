@@ -47,7 +47,10 @@ func TestNoWorkerIsDeployedWithoutTheOrdersInForce(t *testing.T) {
 func TestAWorkerCannotAnswerAClientsRequest(t *testing.T) {
 	r := running(t, sourceSpec(1))
 	r.step(Requested{Ticket: 7, Trigger: true})
-	r.say("read/0", &api.WorkerMessage{Body: &api.WorkerMessage_Answer_{Answer: &api.WorkerMessage_Answer{Question: 7}}})
+	r.say(
+		"read/0",
+		&api.WorkerMessage{Body: &api.WorkerMessage_Answer_{Answer: &api.WorkerMessage_Answer{Question: 7}}},
+	)
 	if replies := effectsOf[Reply](r); len(replies) != 1 || replies[0].Ticket == 7 {
 		t.Errorf("the replies are %v", replies)
 	}
@@ -69,8 +72,17 @@ func TestFiguresAddUpOnTheLeadersClockAndTheCountsOutliveTheirWorker(t *testing.
 	describe := func() string {
 		s := r.job.Summary(r.now.Add(time.Minute))
 		f := s.Operators[1]
-		return fmt.Sprint(f.RecordsIn, f.InPerSecond, f.HungTasks, len(f.Gauges), f.Gauges[0].Value, " ", f.Hung.Worker, " ",
-			time.Duration(s.NowUnixMicros-f.Hung.SinceUnixMicros)*time.Microsecond)
+		return fmt.Sprint(
+			f.RecordsIn,
+			f.InPerSecond,
+			f.HungTasks,
+			len(f.Gauges),
+			f.Gauges[0].Value,
+			" ",
+			f.Hung.Worker,
+			" ",
+			time.Duration(s.NowUnixMicros-f.Hung.SinceUnixMicros)*time.Microsecond,
+		)
 	}
 	if got := describe(); got != "20 4 2 1 3 w2 1m2s" {
 		t.Errorf("with both workers: %s", got)
