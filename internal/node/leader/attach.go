@@ -17,7 +17,7 @@ import (
 var errStreamBroke = errors.New("its stream broke")
 
 // features are the optional parts of the worker protocol that this leader speaks.
-var features = []string{api.FeatureNotices, api.FeatureForget, api.FeatureSpecCheck}
+var features = []string{api.FeatureNotices, api.FeatureForget, api.FeatureSpecCheck, api.FeatureFigures}
 
 type workerStream = connect.BidiStream[api.WorkerFrame, api.LeaderFrame]
 

@@ -43,6 +43,7 @@ type stream struct {
 	byTask   map[taskKey]*placed
 	ending   []*placed // their last checkpoint is complete
 	deployed bool
+	sampler  *sampler // nil unless the leader takes figures
 	// restoring is set while a task may still come back here, so that the state of its last attempt is kept.
 	restoring bool
 }
@@ -97,6 +98,7 @@ func (s *stream) exchange() error {
 				return err
 			}
 		}
+		s.report(time.Now())
 		if len(frame.Messages) == 0 && !s.restoring {
 			s.forgetClosed()
 		}
@@ -153,6 +155,10 @@ func (s *stream) handle(m *api.LeaderMessage) error {
 		}
 	case *api.LeaderMessage_Commit:
 		s.commits.start(s.ctx, body.Commit, s.queue.send)
+	case *api.LeaderMessage_Orders_:
+		s.steer(body.Orders.Orders)
+	case *api.LeaderMessage_Question_:
+		s.answer(body.Question)
 	case *api.LeaderMessage_Released_:
 		return outcome{}
 	}
@@ -194,6 +200,9 @@ func (s *stream) welcome(welcome *api.LeaderMessage_Welcome) error {
 	}
 	if slices.Contains(welcome.Features, api.FeatureNotices) {
 		s.helpers.Go(func() { s.notices.Forward(s.ctx, s.queue.send) })
+	}
+	if slices.Contains(welcome.Features, api.FeatureFigures) {
+		s.sampler = newSampler(time.Now())
 	}
 	close(s.welcomed)
 	return nil
