@@ -90,6 +90,24 @@ func (t *Term) Propose(cmd []byte, done func(result any)) {
 	b.commands, b.dones = append(b.commands, cmd), append(b.dones, done)
 	b.bytes += size
 	t.backlog += size
+	if t.worthSending() {
+		t.sendable.Fire()
+	}
+}
+
+// worthSending reports whether the oldest queued batch should go now. The caller holds t.mu.
+//
+// An entry costs each node two syncs however little it holds. So while one is on its way, the next waits until it is
+// as large, is full, or has a barrier. Under load that halves the entries, and a lone command never waits behind
+// another lone one.
+func (t *Term) worthSending() bool {
+	switch {
+	case len(t.queued) == 0 || len(t.inFlight) == maxInFlight:
+		return false
+	case len(t.inFlight) == 0 || len(t.queued) > 1:
+		return true
+	}
+	return len(t.queued[0].dones) >= len(t.inFlight[0].dones) || t.queued[0].barrier != nil
 }
 
 func (t *Term) abandon(cause error) {
@@ -103,7 +121,6 @@ func (t *Term) abandon(cause error) {
 func (t *Term) open(size int) *batch {
 	if len(t.queued) == 0 || t.queued[len(t.queued)-1].bytes+size > maxEntryBytes {
 		t.queued = append(t.queued, new(batch))
-		t.sendable.Fire()
 	}
 	return t.queued[len(t.queued)-1]
 }
@@ -121,6 +138,7 @@ func (t *Term) commitBarrier(ctx context.Context) error {
 	}
 	barrier := b.barrier
 	t.mu.Unlock()
+	t.sendable.Fire()
 	select {
 	case <-barrier:
 		return nil
@@ -153,7 +171,7 @@ func (t *Term) send() {
 func (t *Term) next() *batch {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.held || len(t.queued) == 0 || len(t.inFlight) == maxInFlight || t.ctx.Err() != nil {
+	if t.held || !t.worthSending() || t.ctx.Err() != nil {
 		return nil
 	}
 	b := t.queued[0]

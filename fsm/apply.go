@@ -105,8 +105,9 @@ func alreadyApplied(cmd *api.Command, r *api.JobRecord) bool {
 	case *api.Command_BeginEpoch_:
 		return r.Epoch == cmd.Epoch+1 && r.EpochNonce == change.BeginEpoch.Nonce
 	case *api.Command_Complete_:
-		return slices.ContainsFunc(r.History, func(s *api.CheckpointSummary) bool {
-			return s.Id == change.Complete.Checkpoint.GetId() && s.Epoch == cmd.Epoch
+		id := change.Complete.Checkpoint.GetId()
+		return id <= r.LastCompleted && slices.ContainsFunc(r.History, func(s *api.CheckpointSummary) bool {
+			return s.Id == id && s.Epoch == cmd.Epoch
 		})
 	case *api.Command_Accept:
 		return record.Operation(r, change.Accept.Id) != nil

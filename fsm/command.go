@@ -80,7 +80,13 @@ func split(data []byte, version uint32) ([][]byte, error) {
 // decode fails for a command that this release might apply differently from the one that wrote it.
 func decode(data []byte) (*api.Command, error) {
 	cmd := &api.Command{}
-	if err := proto.Unmarshal(data, cmd); err != nil {
+	// Nearly every command is as long without its unknown fields as with them, and so has none. That spares the search.
+	err := proto.UnmarshalOptions{DiscardUnknown: true}.Unmarshal(data, cmd)
+	allKnown := err == nil && proto.Size(cmd) == len(data)
+	if !allKnown {
+		err = proto.Unmarshal(data, cmd)
+	}
+	if err != nil {
 		return nil, fmt.Errorf("a job command in the log is damaged: %w", err)
 	}
 	if err := checkVersion("a job command in the log", cmd.Version); err != nil {
@@ -97,6 +103,9 @@ func decode(data []byte) (*api.Command, error) {
 			return nil, errors.New("a job command in the log is damaged: format 1 leaves no pieces out")
 		}
 		kept = passedThrough
+	}
+	if allKnown {
+		return cmd, nil
 	}
 	if field := format.Unknown(cmd, kept...); field != "" {
 		return nil, fmt.Errorf("a job command in the log has %s, which this coordd does not know; upgrade this node",

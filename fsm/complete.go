@@ -45,7 +45,9 @@ func (c *change) complete(cmd *api.Command_Complete) error {
 
 	summary := record.Summarize(done)
 	summary.EpochCause, c.EpochCause = c.EpochCause, ""
-	c.History = appendBounded(c.History, summary, keptHistory)
+	// This append may write to the array of the record before. That is safe: it writes past that record's end, and
+	// only the latest record is ever appended to.
+	c.History = append(c.History[max(0, len(c.History)+1-keptHistory):], summary)
 
 	// Before any pin, so that a savepoint holds each split order either in its state or as waiting.
 	c.SplitOrders = steering.Settle(c.SplitOrders, done)

@@ -1,8 +1,6 @@
 package leader
 
 import (
-	"cmp"
-
 	"google.golang.org/protobuf/proto"
 
 	"github.com/coordd/coordd/api"
@@ -24,7 +22,14 @@ func checkKnown(m proto.Message) error {
 // worker uses only what the welcome's features offer, or what the leader can safely ignore.
 func checkStored(messages []*api.WorkerMessage) error {
 	for _, m := range messages {
-		if err := cmp.Or(checkKnown(m.GetAck()), checkKnown(m.GetCommitted())); err != nil {
+		var err error
+		switch body := m.Body.(type) {
+		case *api.WorkerMessage_Ack_:
+			err = checkKnown(body.Ack)
+		case *api.WorkerMessage_Committed_:
+			err = checkKnown(body.Committed)
+		}
+		if err != nil {
 			return err
 		}
 	}
