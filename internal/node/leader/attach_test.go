@@ -13,12 +13,14 @@ import (
 	"github.com/coordd/coordd/internal/storage/s3test"
 )
 
-func TestAWorkerHearsHeartbeatsWhileItsSavepointIsRead(t *testing.T) {
+func TestWorkersHearHeartbeatsWhileTheirSavepointIsReadForOneAtATime(t *testing.T) {
+	var readers atomic.Int32
 	var slow atomic.Bool
 	stalled := make(chan struct{})
 	bucket := s3test.Fake(t, func(next http.Handler) http.Handler {
 		return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 			if slow.Load() {
+				readers.Add(1)
 				<-stalled
 			}
 			next.ServeHTTP(w, req)
@@ -29,15 +31,25 @@ func TestAWorkerHearsHeartbeatsWhileItsSavepointIsRead(t *testing.T) {
 	defer answer()
 
 	c := startCluster(t, 1, nil)
-	stream := c.attach(hello(func(h *api.WorkerMessage_Hello) { h.FromSavepoint = []byte(bucket) }))
-	c.must(stream.Send(&api.WorkerFrame{})) // A heartbeat that waits to be read keeps the stream alive.
-	frame, err := stream.Receive()
-	if err != nil || len(frame.Messages) > 0 {
-		t.Fatalf("got %v and %v, want an empty frame", frame, err)
+	var streams []*connect.BidiStreamForClientSimple[api.WorkerFrame, api.LeaderFrame]
+	for range 3 {
+		stream := c.attach(hello(func(h *api.WorkerMessage_Hello) { h.FromSavepoint = []byte(bucket) }))
+		c.must(stream.Send(&api.WorkerFrame{})) // A heartbeat that waits to be read keeps the stream alive.
+		streams = append(streams, stream)
+	}
+	for _, stream := range streams {
+		if frame, err := stream.Receive(); err != nil || len(frame.Messages) > 0 {
+			t.Fatalf("got %v and %v, want an empty frame", frame, err)
+		}
+	}
+	if n := readers.Load(); n > 1 {
+		t.Errorf("the savepoint is read %d times at once", n)
 	}
 	answer()
-	if err := refusal(stream); connect.CodeOf(err) != connect.CodeFailedPrecondition {
-		t.Fatalf("an empty bucket as the savepoint gave %v", err)
+	for _, stream := range streams {
+		if err := refusal(stream); connect.CodeOf(err) != connect.CodeFailedPrecondition {
+			t.Fatalf("an empty bucket as the savepoint gave %v", err)
+		}
 	}
 }
 

@@ -65,7 +65,18 @@ func readSavepoint(ctx context.Context, url []byte) (*api.Savepoint, *api.Origin
 
 // createFromSavepoint makes every check that it can before the job exists, so that a mistake leaves
 // nothing to delete.
+//
+// A job's workers often start together, and a savepoint may take hundreds of megabytes once it is read. So they take
+// turns, and all but the first find the job.
 func (t *term) createFromSavepoint(ctx context.Context, hello *api.WorkerMessage_Hello) (*runner, error) {
+	release, err := t.creating.take(ctx, hello.Spec.Name)
+	if err != nil {
+		return nil, err
+	}
+	defer release()
+	if r := t.lookup(hello.Spec.Name); r != nil {
+		return r, nil
+	}
 	saved, origin, err := readSavepoint(ctx, hello.FromSavepoint)
 	if err != nil {
 		return nil, err

@@ -32,6 +32,8 @@ type term struct {
 	collector *gc.Collector
 	proposals proposalQueue
 	contest   *contestRunner
+	// creating is held, by job name, while a job is made from a savepoint.
+	creating turns
 
 	// Runners are added and removed in the callbacks of proposals, so in the order of the log.
 	mu      sync.Mutex
