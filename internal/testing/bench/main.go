@@ -59,6 +59,7 @@ var measures = []struct {
 	{name: "pipe-csv", run: (*bench).measurePipeCSV},
 	{name: "pipe-start", run: (*bench).measurePipeStart},
 	{name: "pipe-memory", run: (*bench).measurePipeMemory},
+	{name: "widest-unchained", run: (*bench).measureWidestUnchained, long: true},
 	{name: "soak", run: (*bench).soak, long: true},
 	{name: "calm", run: (*bench).saturate, long: true},
 }

@@ -12,8 +12,8 @@ import (
 
 const (
 	// An operator has at most 32,768 subtasks, so the widest job has several.
-	wideSources = 4
-	wideStreams = 100
+	wideOperators = 4
+	wideStreams   = 10
 )
 
 // wideCosts is what one wide job took.
@@ -22,14 +22,24 @@ type wideCosts struct {
 	leaderMemory, workerMemory       float64
 }
 
-func (b *bench) measureWidest() error {
+// measureWidest chains the operators, so that four subtasks make a task.
+func (b *bench) measureWidest() error { return b.compareWidths(shape{chained: wideOperators - 1}) }
+
+// measureWidestUnchained makes each subtask a task. One process then holds gigabytes in 300,000 goroutines, and on a
+// small machine its garbage collection can keep it silent for longer than the default allows.
+func (b *bench) measureWidestUnchained() error {
+	return b.compareWidths(shape{sources: wideOperators, workerTimeout: time.Minute})
+}
+
+func (b *bench) compareWidths(s shape) error {
+	s.streams, s.interval = wideStreams, time.Hour
 	var narrow wideCosts
 	for _, subtasks := range []int{b.subtasks / 10, b.subtasks} {
-		if subtasks < wideStreams {
-			return fmt.Errorf("the widest job needs at least %d subtasks", 10*wideStreams)
+		if subtasks < wideOperators*wideStreams {
+			return fmt.Errorf("the widest job needs at least %d subtasks", 10*wideOperators*wideStreams)
 		}
 		var c wideCosts
-		s := shape{sources: wideSources, streams: wideStreams, parallelism: subtasks / wideSources, interval: time.Hour}
+		s.parallelism = subtasks / wideOperators
 		if err := b.onStage(func(st *stage) error { return c.measure(st, s) }); err != nil {
 			return err
 		}
@@ -108,7 +118,8 @@ func (st *stage) startWide(name string, s shape) (*harness.Process, time.Duratio
 		return nil, 0, err
 	}
 	err = st.awaitJobs(1, func(j *api.JobSummary) bool {
-		return j.State == api.JobState_JOB_STATE_RUNNING && int(j.Workers) == s.streams
+		return j.State == api.JobState_JOB_STATE_RUNNING && int(j.Workers) == s.streams ||
+			j.State == api.JobState_JOB_STATE_FAILED // The trigger below then says why.
 	})
 	for spread := false; err == nil && !spread; {
 		// Tasks move after a checkpoint, and the next one waits until all run again.
@@ -116,8 +127,8 @@ func (st *stage) startWide(name string, s shape) (*harness.Process, time.Duratio
 		if _, err = st.Client.Jobs().TriggerCheckpoint(st.ctx, &api.TriggerCheckpointRequest{Job: "job-0"}); err == nil {
 			status, err = st.Client.Jobs().GetJob(st.ctx, &api.GetJobRequest{Job: "job-0"})
 		}
-		spread = status.GetSummary().GetState() == api.JobState_JOB_STATE_RUNNING &&
-			int(status.Workers[s.streams-1].Tasks) >= s.sources*s.parallelism/s.streams
+		spread = status.GetSummary().GetState() == api.JobState_JOB_STATE_RUNNING && len(status.Workers) == s.streams &&
+			int(status.Workers[s.streams-1].Tasks) >= int(status.Summary.Tasks)/s.streams
 	}
 	return w, time.Since(began), err
 }

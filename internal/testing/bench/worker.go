@@ -5,6 +5,7 @@ import (
 	"flag"
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 	"time"
 
@@ -31,6 +32,8 @@ type shape struct {
 	counter bool
 	// sources is how many sources there are, each at the parallelism.
 	sources int
+	// chained is how many operators with a little state follow the first source in its chain.
+	chained int
 	// files gives the first source a sink with that many files in each subtask.
 	files int
 	// savepoint is what a new job starts from.
@@ -47,6 +50,7 @@ func (s shape) args() []string {
 		fmt.Sprint("-worker-timeout=", s.workerTimeout),
 		fmt.Sprint("-counter=", s.counter),
 		fmt.Sprint("-sources=", max(1, s.sources)),
+		fmt.Sprint("-chained=", s.chained),
 		fmt.Sprint("-files=", s.files),
 		fmt.Sprint("-savepoint=", s.savepoint),
 	}
@@ -62,6 +66,7 @@ func runWorker(ctx context.Context, args []string) error {
 	flags.DurationVar(&s.workerTimeout, "worker-timeout", 0, "")
 	flags.BoolVar(&s.counter, "counter", false, "")
 	flags.IntVar(&s.sources, "sources", 1, "")
+	flags.IntVar(&s.chained, "chained", 0, "")
 	flags.IntVar(&s.files, "files", 0, "")
 	flags.StringVar(&s.savepoint, "savepoint", "", "")
 	_ = flags.Parse(args) // It exits on an error.
@@ -80,6 +85,9 @@ func (s shape) job(name string) *worker.Job {
 	numbers := worker.AddSource(job, "source", source)
 	for i := 1; i < s.sources; i++ {
 		worker.AddSource(job, fmt.Sprint("source-", i), source)
+	}
+	for i := range s.chained {
+		numbers = worker.Add(numbers, fmt.Sprint("step-", i), worker.Operator[int64, int64]{Open: openStep})
 	}
 	if s.files > 0 {
 		worker.Add(numbers, "files", worker.Sink[int64]{Open: s.openFiles})
@@ -132,6 +140,20 @@ func openCounter(ctx context.Context, t *worker.Task, _ *worker.Output[struct{}]
 		}
 		return counts.Put(keyOf(n), count+1)
 	}}, err
+}
+
+// openStep keeps its subtask's index as its state, and fails if a restore brings anything else.
+func openStep(ctx context.Context, t *worker.Task, out *worker.Output[int64]) (worker.Handler[int64], error) {
+	list, err := worker.OpenList(ctx, t, "index", worker.Int64Codec())
+	if err != nil {
+		return worker.Handler[int64]{}, err
+	}
+	own := []int64{int64(t.Index)}
+	if t.Restored != 0 && !slices.Equal(list.Items, own) {
+		return worker.Handler[int64]{}, worker.Fatal(fmt.Errorf("subtask %d restored %v", t.Index, list.Items))
+	}
+	list.Items = own
+	return worker.Handler[int64]{Process: out.Emit}, nil
 }
 
 // openFiles keeps files as an LSM tree might. At each checkpoint every second subtask drops one from the middle and
