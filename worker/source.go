@@ -32,6 +32,10 @@ type Source[T any] struct {
 	// registered in the nodes' binary.
 	Enumerator *Coordinator
 
+	// CheckSeek, if set, judges the position of a `coordd split seek`. After an error the order is
+	// refused, and the job goes on. It must be quick, since the subtask's records wait for it.
+	CheckSeek func(split Split, to []byte) error
+
 	// Read reads one split from [Reader.Start], on a goroutine of its own, and may block as long
 	// as it likes. It returns nil when the split is finished. Its context ends with the attempt,
 	// when the job stops, and when someone pauses, moves or skips the split. After that, or after an
@@ -85,6 +89,11 @@ type Split struct {
 // The wait is the one given, as from a Retry-After header. If that is zero, it doubles from 100 ms to
 // 30 s until the split makes progress. Passing returns nil for a nil error.
 func Passing(err error, wait time.Duration) error { return task.Passing(err, wait) }
+
+// Polled says, by the context of a Read or ReadTogether, that the reader has asked for records and been
+// told that there are none. It counts as progress, as an Emit does, so that a source with nothing to
+// read is not taken for one that hangs. It never blocks.
+func Polled(ctx context.Context) { task.Polled(ctx) }
 
 // FirstDiscovery tells a Discover, by its context, whether no list has ever been taken for this
 // source, in this job or in the savepoint that it started from. A source that begins at the end of
@@ -150,6 +159,9 @@ func (s Source[T]) open(ctx context.Context, subtask *task.Subtask, readers []an
 		opened.ReadTogether = func(ctx context.Context, g *task.Group) error {
 			return h.ReadTogether(ctx, &Group[T]{Task: t, group: g, next: next})
 		}
+	}
+	if s.CheckSeek != nil {
+		opened.CheckSeek = func(split *api.Split, to []byte) error { return s.CheckSeek(splitOf(split), to) }
 	}
 	if h.Completed != nil {
 		opened.Completed = func(ctx context.Context, checkpoint uint64, held []task.Position) error {

@@ -38,7 +38,7 @@ func (b *Batch[T]) Count(c *Counter, n uint64) { b.counts.Add(c.value, n) }
 func Transform[I, O any](s Source[I], open func(context.Context, *Task) (Transformer[I, O], error)) Source[O] {
 	transformed := Source[O]{
 		Parallelism: s.Parallelism, KeyGroups: s.KeyGroups,
-		Discover: s.Discover, Every: s.Every, Forget: s.Forget, Enumerator: s.Enumerator,
+		Discover: s.Discover, Every: s.Every, Forget: s.Forget, Enumerator: s.Enumerator, CheckSeek: s.CheckSeek,
 	}
 	if (s.Read == nil) == (s.Open == nil) || open == nil {
 		return transformed // AddSource reports the mistake

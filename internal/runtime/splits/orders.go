@@ -13,16 +13,19 @@ import (
 // why each takes effect once.
 type orderBook struct {
 	bySplit map[string][]*api.SplitOrder
+	// canSeek says whether the source takes a seek.
+	canSeek func(*api.Split, *api.SplitOrder) bool
 	// obeyed holds the orders that this attempt has carried out. They stay in force until a checkpoint holds that.
 	obeyed map[uint64]bool
 	// unreported are those that it has carried out since the last snapshot.
 	unreported []*api.SourceReport_Obeyed
 }
 
-// SetOrders replaces the orders in force. It takes those for the given source, and [Set.Schedule] obeys them.
-func (s *Set) SetOrders(source string, orders []*api.SplitOrder) {
+// SetOrders replaces the orders in force. It takes those for the given source, and [Set.Schedule] obeys them, but
+// for the seeks that canSeek refuses.
+func (s *Set) SetOrders(source string, orders []*api.SplitOrder, canSeek func(*api.Split, *api.SplitOrder) bool) {
 	b, inForce := &s.orders, map[uint64]bool{}
-	b.bySplit = map[string][]*api.SplitOrder{}
+	b.bySplit, b.canSeek = map[string][]*api.SplitOrder{}, canSeek
 	for _, order := range orders {
 		if order.Operator == source {
 			b.bySplit[string(order.Split)] = append(b.bySplit[string(order.Split)], order)
@@ -53,6 +56,10 @@ func (b *orderBook) obey(o *Owned) (moved, skipped bool) {
 		if b.obeyed[order.Number] || order.State != api.SplitOrder_STATE_WAITING {
 			continue
 		}
+		if order.Kind == api.SplitOrder_KIND_SEEK && !b.canSeek(o.Split, order) {
+			b.note(order, o.Position).Refused = true
+			continue
+		}
 		if order.From != nil && !bytes.Equal(order.From, o.Position) {
 			o.seeksFrom = append(o.seeksFrom, order.From)
 			continue
@@ -69,7 +76,7 @@ func (b *orderBook) obey(o *Owned) (moved, skipped bool) {
 	return moved, false
 }
 
-func (b *orderBook) note(order *api.SplitOrder, position []byte) {
+func (b *orderBook) note(order *api.SplitOrder, position []byte) *api.SourceReport_Obeyed {
 	if b.obeyed == nil {
 		b.obeyed = map[uint64]bool{}
 	}
@@ -79,6 +86,7 @@ func (b *orderBook) note(order *api.SplitOrder, position []byte) {
 		obeyed.At = append([]byte{}, position...)
 	}
 	b.unreported = append(b.unreported, obeyed)
+	return obeyed
 }
 
 // takeReports returns a report for each order that was obeyed since the last call.

@@ -38,18 +38,20 @@ func asPassing(err error) (passingError, bool) {
 
 // backOff keeps a split from being read for a while. The caller holds the chain's lock.
 func (s *source) backOff(split *splits.Owned, cause error, asked time.Duration) {
+	failure := Cause(cause)
+	s.view.Lock()
+	s.countPolls()
 	run, pause := s.runs[split], asked
 	if pause <= 0 {
 		pause = min(firstBackOff<<min(run.tries, 16), maxBackOff)
 		pause -= rand.N(pause / 4) // so that splits which failed together do not try again together
 	}
-	retryAt := time.Now().Add(pause)
-	s.change(func() {
-		run.tries, run.failure, run.retryAt = run.tries+1, Cause(cause), retryAt
-		split.SetBackingOff(true)
-	})
-	if run.tries&(run.tries-1) == 0 { // ever more seldom
-		s.Log.Warn("a split backs off", "split", steering.Text(split.Split.Id), "tries", run.tries,
+	tries, retryAt := run.tries+1, time.Now().Add(pause)
+	run.tries, run.failure, run.retryAt = tries, failure, retryAt
+	split.SetBackingOff(true)
+	s.view.Unlock()
+	if tries&(tries-1) == 0 { // ever more seldom
+		s.Log.Warn("a split backs off", "split", steering.Text(split.Split.Id), "tries", tries,
 			"retry_in", pause.Round(time.Millisecond), "error", cause)
 	}
 	s.life.spawn(func() error {

@@ -45,11 +45,22 @@ type Emitter struct {
 type callContext struct {
 	ctx    context.Context
 	cancel context.CancelFunc
+	// polled is set by Polled, and cleared when that has been counted as progress.
+	polled *atomic.Bool
+}
+
+type polledKey struct{}
+
+// Polled counts as progress of the reader that has this context. It does nothing for any other context.
+func Polled(ctx context.Context) {
+	if polled, ok := ctx.Value(polledKey{}).(*atomic.Bool); ok {
+		polled.Store(true)
+	}
 }
 
 // start runs the call on a goroutine of its own. If it returns nil, done runs under the chain's lock.
 func (e *Emitter) start(s *source, call func(context.Context) error, done func()) {
-	e.source, e.callContext, e.returned = s, s.takeContext(), make(chan struct{})
+	s.change(func() { e.source, e.callContext, e.returned = s, s.takeContext(), make(chan struct{}) })
 	s.life.spawn(func() error {
 		err := panics.Catch(func() error { return call(e.ctx) })
 		close(e.returned)

@@ -71,7 +71,7 @@ func (a *Attempt) Steer(orders []*api.SplitOrder) {
 	a.post(0, func() error {
 		if s := a.chain.source; s != nil && s.ctx.Err() == nil {
 			s.jobName = a.env.Spec.Name
-			s.splits.SetOrders(s.Operator, orders)
+			s.splits.SetOrders(s.Operator, orders, s.canSeek)
 			s.schedule()
 		}
 		return nil

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -152,13 +153,26 @@ func (s *source) schedule() {
 	}
 }
 
+// canSeek asks the source's code whether it takes a seek, and tells people if it does not.
+func (s *source) canSeek(split *api.Split, order *api.SplitOrder) bool {
+	if s.callbacks.CheckSeek == nil {
+		return true
+	}
+	err := s.callbacks.CheckSeek(split, order.To)
+	if err != nil {
+		s.Notices.Post("seek", fmt.Sprintf("split order %d is refused: %v", order.Number, err))
+	}
+	return err == nil
+}
+
 // takeContext returns a context for a reader.
 func (s *source) takeContext() (c callContext) {
 	if last := len(s.spareContexts) - 1; last >= 0 {
 		c, s.spareContexts = s.spareContexts[last], s.spareContexts[:last]
 		return c
 	}
-	c.ctx, c.cancel = context.WithCancel(s.ctx)
+	c.polled = new(atomic.Bool)
+	c.ctx, c.cancel = context.WithCancel(context.WithValue(s.ctx, polledKey{}, c.polled))
 	return c
 }
 

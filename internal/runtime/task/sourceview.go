@@ -40,6 +40,25 @@ func (r *splitRun) sample(now time.Time) (progress time.Time, rate float64) {
 	return r.progress.Moved(), r.rate.Sample(now, r.records)
 }
 
+// countPolls counts as progress the polls that readers have made since the last call. The caller holds the view lock.
+func (s *source) countPolls() {
+	polled := map[*Emitter]bool{}
+	for split, run := range s.runs {
+		reader := run.reader
+		if reader.polled == nil || split.State() != api.SplitStatus_STATE_READING {
+			continue // It is about to start, or its reader is reading others.
+		}
+		if polled[reader] || reader.polled.Swap(false) {
+			polled[reader] = true
+			run.advance(0)
+			s.moves++
+		}
+	}
+	if g := s.group; g != nil && polled[&g.Emitter] {
+		g.moves++
+	}
+}
+
 // openedSource returns the attempt's source once it is open, or nil. It is safe on any goroutine.
 func (a *Attempt) openedSource() *source {
 	if !a.link.isRunning() {
@@ -57,6 +76,7 @@ func (a *Attempt) SourceFigures(now time.Time, micros func(time.Time) int64) *ap
 	}
 	s.view.Lock()
 	defer s.view.Unlock()
+	s.countPolls()
 	f := &api.SourceFigures{}
 	if s.moves > 0 {
 		s.progress.Sample(now, s.moves)
@@ -116,6 +136,7 @@ func (a *Attempt) Splits(query *api.SplitQuery, now time.Time) (list []*api.Spli
 	}
 	s.view.Lock()
 	defer s.view.Unlock()
+	s.countPolls()
 	for _, split := range s.splits.Owned() {
 		if len(query.Id) > 0 && !bytes.Equal(query.Id, split.Split.Id) {
 			continue
