@@ -51,11 +51,11 @@ func (f *files) read(ctx context.Context, pieces []*api.Piece) (coordinator.Stat
 	return restored, nil
 }
 
-// capture returns the function that writes the state.
+// capture returns the function that writes the state, and whether that needs no storage.
 func (f *files) capture(
 	checkpoint uint64,
 	captured coordinator.State,
-) (func(context.Context) ([]*api.Piece, error), error) {
+) (write func(context.Context) ([]*api.Piece, error), inline bool, err error) {
 	snapshot := f.keeper.Begin(checkpoint)
 	latest := make(map[string]state.File, len(captured))
 	for _, name := range slices.Sorted(maps.Keys(captured)) {
@@ -67,7 +67,7 @@ func (f *files) capture(
 			file = state.File{ID: strconv.FormatUint(checkpoint, 10), Data: data}
 		}
 		if err := snapshot.AddFile(f.operator, name, file); err != nil {
-			return nil, err
+			return nil, false, err
 		}
 		latest[name] = file
 	}
@@ -81,5 +81,5 @@ func (f *files) capture(
 			return nil, err
 		}
 		return pieces[f.config.Operator], nil
-	}, nil
+	}, snapshot.FitsInline(), nil
 }

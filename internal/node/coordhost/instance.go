@@ -17,8 +17,9 @@ import (
 type Runtime interface {
 	CallAsync(coordinator.Async)
 	CancelAsyncCalls(context.Context) error
-	// Upload has the state of a checkpoint written, with a context that ends if it aborts.
-	Upload(checkpoint uint64, write func(context.Context))
+	// Upload has the state of a checkpoint written, with a context that ends if it aborts. State that is
+	// inline takes no time to write, so that may be done at once.
+	Upload(checkpoint uint64, inline bool, write func(context.Context))
 }
 
 // Instance is one coordinator in one epoch, with no goroutine or clock of its own, so that a
@@ -209,11 +210,11 @@ func (in *Instance) snapshot(ctx context.Context, checkpoint uint64) error {
 	} else if err != nil {
 		return fmt.Errorf("snapshot for checkpoint %d: %w", checkpoint, err)
 	}
-	write, err := in.files.capture(checkpoint, state)
+	write, inline, err := in.files.capture(checkpoint, state)
 	if err != nil {
 		return fmt.Errorf("snapshot for checkpoint %d: %w", checkpoint, err)
 	}
 	in.config.Output(job.CoordinatorCaptured{Instance: in.name, Checkpoint: checkpoint})
-	in.runtime.Upload(checkpoint, func(ctx context.Context) { stored(write(ctx)) })
+	in.runtime.Upload(checkpoint, inline, func(ctx context.Context) { stored(write(ctx)) })
 	return nil
 }

@@ -212,11 +212,13 @@ func (r *runner) pop() func() {
 }
 
 // Upload implements Runtime.
-func (r *runner) Upload(checkpoint uint64, write func(context.Context)) {
+func (r *runner) Upload(checkpoint uint64, inline bool, write func(context.Context)) {
 	r.mu.Lock()
 	c, pending := r.checkpoints[checkpoint]
 	r.mu.Unlock()
-	if pending {
+	if pending && inline {
+		write(c.ctx)
+	} else if pending {
 		r.helpers.Go(func() { write(c.ctx) })
 	}
 }

@@ -99,7 +99,7 @@ func (h *hosted) CallAsync(call coordinator.Async) {
 
 func (h *hosted) CancelAsyncCalls(context.Context) error { return errors.ErrUnsupported }
 
-func (h *hosted) Upload(_ uint64, write func(context.Context)) {
+func (h *hosted) Upload(_ uint64, _ bool, write func(context.Context)) {
 	w := h.world
 	w.after(w.delay(w.latency+time.Millisecond), func() {
 		if !h.fenced {
