@@ -55,6 +55,7 @@ var measures = []struct {
 	{name: "timers", run: (*bench).measureTimers},
 	{name: "dedup", run: (*bench).measureDedup},
 	{name: "state-failover", run: (*bench).measureStateFailover},
+	{name: "discovery", run: (*bench).measureDiscovery},
 	{name: "pipe-lines", run: (*bench).measurePipeLines},
 	{name: "pipe-csv", run: (*bench).measurePipeCSV},
 	{name: "pipe-start", run: (*bench).measurePipeStart},
