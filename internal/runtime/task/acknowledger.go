@@ -40,7 +40,13 @@ type acknowledger struct {
 }
 
 // start takes over a snapshot that has been captured. Calls are made in order of id.
-func (a *acknowledger) start(snap *snapshot) {
+//
+// A snapshot with no slow half is acknowledged at once. In a job of many tasks, two goroutines for each would cost
+// more than all the rest of the checkpoint.
+func (a *acknowledger) start(snap *snapshot) error {
+	if len(snap.work) == 0 && a.idle() && snap.state.FitsInline() {
+		return a.finish(snap)
+	}
 	earlierPrepared, earlierFinished := a.prepared, a.finished
 	prepared, finished := make(chan struct{}), make(chan struct{})
 	a.prepared, a.finished = prepared, finished
@@ -59,27 +65,42 @@ func (a *acknowledger) start(snap *snapshot) {
 		return nil
 	})
 	a.life.spawn(func() error {
-		acked := false
-		defer func() {
-			if !acked {
-				a.discard(snap)
-			}
-		}()
-		began := time.Now()
-		uploaded := a.upload(snap)
-		if err := a.await(prepared, earlierFinished); err != nil {
+		if err := a.finish(snap, prepared, earlierFinished); err != nil {
 			return err
-		}
-		if uploaded && snap.ctx.Err() == nil {
-			snap.timings.Upload = micros(time.Since(began))
-			if err := a.send(snap); err != nil {
-				return err
-			}
-			acked = true
 		}
 		close(finished)
 		return nil
 	})
+	return nil
+}
+
+// idle reports whether every earlier snapshot has been acknowledged or given up, and so has had its work done.
+func (a *acknowledger) idle() bool {
+	select {
+	case <-a.finished:
+		return true
+	default:
+		return a.finished == nil
+	}
+}
+
+// finish uploads a snapshot and, after the given steps, acknowledges it unless its checkpoint is over.
+func (a *acknowledger) finish(snap *snapshot, steps ...<-chan struct{}) error {
+	acked := false
+	defer func() {
+		if !acked {
+			a.discard(snap)
+		}
+	}()
+	began := time.Now()
+	uploaded := a.upload(snap)
+	if err := a.await(steps...); err != nil || !uploaded || snap.ctx.Err() != nil {
+		return err
+	}
+	snap.timings.Upload = micros(time.Since(began))
+	err := a.send(snap)
+	acked = err == nil
+	return err
 }
 
 // await waits for the steps that are not nil, and fails if the attempt has ended.

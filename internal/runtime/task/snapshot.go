@@ -90,8 +90,7 @@ func (a *Attempt) snapshot(b checkpoint.Barrier, arrived time.Time, alignment ti
 		Capture:    micros(time.Since(began)),
 	}
 	// Even if the checkpoint was aborted meanwhile: the operators may have handed output to Prepare.
-	a.acknowledger.start(snap)
-	return nil
+	return a.acknowledger.start(snap)
 }
 
 // capture runs the operator's Snapshot callback, and adds its lists, counters and reports to the snapshot.
