@@ -1,21 +1,19 @@
 #!/usr/bin/env bash
-# Runs examples/python on real nodes, and the curl and grpcurl calls of docs/protocol.md as they are
-# written. Arguments go to `go test`.
-#
-#   PYTHON=PATH    a Python with grpcio and protobuf. The default is Debian's, /usr/bin/python3
-#
-# If grpcurl is not on PATH, micromamba installs conda-forge's in bin/grpcurl.
+# Tests the Python package as a user gets it: a wheel of bin/coordd and bin/coordd-lake, in a new virtual environment
+# outside the checkout, with no Go on PATH. A skipped test fails the run. Arguments go to pytest.
 
-# shellcheck source=lib.sh
-source "$(dirname "$0")/lib.sh"
+# shellcheck source=python-lib.sh
+source "$(dirname "$0")/python-lib.sh"
 
-export PYTHON=${PYTHON:-/usr/bin/python3} PATH=$PATH:$root/bin/grpcurl/bin
-"$PYTHON" -c 'import grpc, google.protobuf' || die "install Debian's python3-grpcio and python3-protobuf, or set PYTHON"
-command -v protoc >/dev/null || die "it needs protoc; install Debian's protobuf-compiler and libprotobuf-dev"
-command -v curl >/dev/null || die "it needs curl"
-if ! command -v grpcurl >/dev/null && command -v micromamba >/dev/null; then
-	micromamba create -y -q -p "$root/bin/grpcurl" -c conda-forge grpcurl
-fi
-command -v grpcurl >/dev/null || die "it needs grpcurl on PATH"
+need_binary
+environment test pytest==9.2.0 pytest-xdist==3.9.0 'pyarrow<28'
+work=$(mktemp -d "${TMPDIR:-/tmp}/coordd-python-XXXXXX")
+trap 'rm -rf "$work"' EXIT
+install_wheel "$work"
 
-"${GO:-go}" -C "$root" test -tags python -count=1 -timeout 10m "$@" ./examples/python
+# The tests run two other programs, and get no more of this machine's PATH.
+ln -s "$(command -v ps)" "$(command -v sleep)" "$work/venv/bin"
+tools=$("$fetched/test/bin/python" -c 'import site; print(site.getsitepackages()[0])')
+cd "$work"
+PATH=$work/venv/bin PYTHONPATH=$tools python -m pytest -q -p no:cacheprovider --basetemp "$work/tests" -n 3 \
+	"$root/python/tests" "$@"

@@ -14,11 +14,10 @@ import traceback
 import uuid
 
 import grpc
+from attempt import Attempt
 from coordd.v1.job_pb2 import JOB_STATE_FAILED, JOB_STATE_FINISHED
 from coordd.v1.spec_pb2 import JobSpec
 from coordd.v1.worker_pb2 import LeaderFrame, WorkerFrame, WorkerMessage
-
-from attempt import Attempt
 from files import Sink, Source
 
 TICK = 0.05  # seconds between reads, under --rate

@@ -36,9 +36,10 @@ type job struct {
 
 // build checks every outside system, so that a mistake shows before a job is created.
 func build(ctx context.Context, p *plan, s *spawner, h *hold) (*job, error) {
-	j := &job{
-		plan: p, pool: &pool{spawner: s, byAttempt: map[string]*sharedProcess{}}, hold: h, edges: map[string]stream{},
+	processes := &pool{
+		spawner: s, byAttempt: map[string]*sharedProcess{}, neverRetry: p.MaxFailures != nil && *p.MaxFailures == 0,
 	}
+	j := &job{plan: p, pool: processes, hold: h, edges: map[string]stream{}}
 	// The spec holds the connectors' properties, so nothing can be added to the job until all of them are open.
 	var additions []func()
 	for _, stage := range p.Stages {
@@ -62,7 +63,7 @@ func (j *job) openStage(ctx context.Context, stage *stagePlan) (add func(), err 
 	case stage.Keyed != nil:
 		j.properties = append(j.properties,
 			worker.Property{Name: stage.Name + " record codec", Value: stage.Keyed.RecordCodec},
-			worker.Property{Name: stage.Name + " state codec", Value: stage.Keyed.StateCodec, Fixed: true})
+			worker.Property{Name: stage.Name + " state codec", Value: stage.Keyed.StateCodec})
 	case stage.Read != nil:
 		if source, err = j.connectorSource(ctx, stage); err != nil {
 			return nil, fmt.Errorf("%s: %w", stage.Name, err)

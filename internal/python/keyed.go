@@ -3,6 +3,7 @@ package python
 import (
 	"context"
 	"encoding/binary"
+	"fmt"
 	"time"
 
 	"github.com/coordd/coordd/worker"
@@ -87,7 +88,11 @@ type keyedAttempt struct {
 	made []record // a buffer for flush
 }
 
-func (k *keyedAttempt) openState(ctx context.Context) (err error) {
+func (k *keyedAttempt) openState(ctx context.Context) error {
+	err := k.checkCodec(ctx)
+	if err != nil {
+		return err
+	}
 	if expiry := k.stage.Keyed.Expiry; expiry > 0 {
 		k.states, err = worker.OpenExpiringMap(ctx, k.task, "state", worker.BytesCodec(), expiry.duration())
 	} else {
@@ -109,6 +114,23 @@ func (k *keyedAttempt) openState(ctx context.Context) (err error) {
 		)
 	}
 	return err
+}
+
+// checkCodec keeps the codec's name beside the state. A fixed property would also forbid ever removing the step.
+func (k *keyedAttempt) checkCodec(ctx context.Context) error {
+	stored, err := worker.OpenList(ctx, k.task, "codec", worker.StringCodec())
+	if err != nil {
+		return err
+	}
+	own := k.stage.Keyed.StateCodec
+	for _, name := range stored.Items {
+		if name != own {
+			return worker.Fatal(fmt.Errorf("its state was stored with the codec %q, and this revision has %q; "+
+				"go back to that codec, or give the step another name to start it anew", name, own))
+		}
+	}
+	stored.Items = []string{own}
+	return nil
 }
 
 func (k *keyedAttempt) addRecord(ctx context.Context, r record) error {

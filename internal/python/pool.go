@@ -15,6 +15,8 @@ const busyGrace = time.Second
 // their records are never encoded.
 type pool struct {
 	spawner *spawner
+	// neverRetry is set for a job that survives no failure, as in a test. A commit would otherwise be tried for ever.
+	neverRetry bool
 
 	mu        sync.Mutex
 	byAttempt map[string]*sharedProcess
@@ -86,5 +88,8 @@ func (p *pool) callAlone(ctx context.Context, idle chan *process, req request, p
 		}
 	}
 	own.kill()
+	if p.neverRetry && ctx.Err() == nil {
+		err = worker.Fatal(err)
+	}
 	return r, err
 }

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 class Codec(NamedTuple):
     """Turns values into bytes and back. State outlives code, so `decode` must read what earlier revisions wrote.
 
-    The job stores the name. A worker whose codec for some state has another name is refused.
+    The name is stored with the state, which a codec of another name may then not read.
     """
 
     name: str

@@ -92,7 +92,7 @@ def _never_returning() -> Iterator[None]:
 class _Child:
     def __init__(self, pid: int, pulse: Pulse, dump: int) -> None:
         self.pid, self.pulse, self.dump = pid, pulse, dump
-        self.beats, self.beat_at = pulse.beats(), time.monotonic()
+        self.beats, self.silent_for = pulse.beats(), 0.0
         self.hung = False
 
 
@@ -106,6 +106,7 @@ class _Spawner:
 
         poll = select.poll()
         poll.register(self._sock, select.POLLIN)
+        checked = time.monotonic()
         while True:
             if poll.poll(period(self._timeout) * 1000):
                 request, fds, _, _ = socket.recv_fds(self._sock, _REQUEST.size, 1)
@@ -113,8 +114,11 @@ class _Spawner:
                     raise EOFError
                 (pid,) = _REQUEST.unpack(request)
                 wire.send(self._sock, 0, {"ending": self._end(pid)} if pid else self._spawn(fds))
+            # If the whole machine or container was paused, that time is not the tasks' fault.
+            now = time.monotonic()
+            elapsed, checked = min(now - checked, period(self._timeout)), now
             for child in self._children.values():
-                self._check(child)
+                self._check(child, elapsed)
 
     def _spawn(self, fds: list[int]) -> wire.Head:
         from ._task import serve
@@ -141,14 +145,13 @@ class _Spawner:
         self._children[pid] = _Child(pid, pulse, dump)
         return {"pid": pid}
 
-    def _check(self, child: _Child) -> None:
-        now, beats = time.monotonic(), child.pulse.beats()
-        if beats != child.beats:
-            child.beats, child.beat_at = beats, now
-        elif now - child.beat_at > self._timeout + period(self._timeout):
+    def _check(self, child: _Child, elapsed: float) -> None:
+        beats = child.pulse.beats()
+        child.beats, child.silent_for = beats, child.silent_for + elapsed if beats == child.beats else 0
+        if child.silent_for > self._timeout + period(self._timeout):
             # It gets one more timeout to write its stack.
             os.kill(child.pid, signal.SIGKILL if child.hung else _DUMP_AND_DIE)
-            child.hung, child.beat_at = True, now
+            child.hung, child.silent_for = True, 0
 
     def _end(self, pid: int) -> str:
         """Kill a task's process unless it has died, and say what became of it."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from . import _calls as calls
@@ -89,10 +89,10 @@ class Steps:
         each = self._watch.over(doing, batches)
         self._watch.forget_records()
         if step in self._async:
-            results = calls.call_async(step.function, each, step.concurrency)
+            results: Iterable[Any] = calls.call_async(step.function, each, step.concurrency)
         else:
-            results = [step.function(batch) for batch in each]
-        return calls.output("flat_map", records, [as_records(result) for result in results])
+            results = (step.function(batch) for batch in each)
+        return calls.output("flat_map", records, (as_records(result) for result in results))
 
     def _leave(self, node: graph.Node, records: list[Any], output: Output) -> None:
         if isinstance(node, graph.KeyBy):

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-_SIZE = 256
+_COUNT, _TEXT = 8, 248  # bytes
 
 
 def period(timeout: float) -> float:
@@ -20,22 +20,22 @@ def period(timeout: float) -> float:
 
 
 class Pulse:
-    """Memory that a task shares with the spawner: a byte that counts beats, and a text that says what the task does."""
+    """Memory that a task shares with the spawner: a count of beats, and a text that says what the task does."""
 
     def __init__(self) -> None:
-        self._memory = mmap.mmap(-1, _SIZE)
+        self._memory = mmap.mmap(-1, _COUNT + _TEXT)
 
     def beats(self) -> int:
-        return self._memory[0]
+        return int.from_bytes(self._memory[:_COUNT], "little")
 
     def beat(self) -> None:
-        self._memory[0] = (self._memory[0] + 1) % 256
+        self._memory[:_COUNT] = (self.beats() + 1).to_bytes(_COUNT, "little")
 
     def doing(self) -> str:
-        return self._memory[1:].rstrip(b"\0").decode(errors="replace")
+        return self._memory[_COUNT:].rstrip(b"\0").decode(errors="replace")
 
     def set_doing(self, text: str) -> None:
-        self._memory[1:] = text.encode(errors="replace")[: _SIZE - 1].ljust(_SIZE - 1, b"\0")
+        self._memory[_COUNT:] = text.encode(errors="replace")[:_TEXT].ljust(_TEXT, b"\0")
 
 
 class Watch:

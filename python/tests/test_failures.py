@@ -49,9 +49,9 @@ def is_fatal(_: object) -> None:
 @pytest.mark.parametrize(
     ("function", "job", "cause"),
     [
-        (sleeps, {"timeout": 0.5}, r"map\(sleeps\) has not returned within the job's timeout of 0.5 s.* in sleeps"),
-        (holds_the_gil, {"timeout": 0.5}, r"map\(holds_the_gil\) has not returned.* in holds_the_gil"),
-        (waits, {"timeout": 0.5}, r"map\(waits\) has not returned"),
+        (sleeps, {"timeout": 1}, r"map\(sleeps\) has not returned within the job's timeout of 1 s.* in sleeps"),
+        (holds_the_gil, {"timeout": 1}, r"map\(holds_the_gil\) has not returned.* in holds_the_gil"),
+        (waits, {"timeout": 1}, r"map\(waits\) has not returned"),
         (segfaults, {}, r"killed by signal 11 .* in map\(segfaults\).* in segfaults"),
         (exits, {}, r"exited with status 7 in map\(exits\)"),
         (stops, {}, r"in stops.*StopIteration"),
@@ -104,6 +104,7 @@ def keyed(key: Callable[[Any], Any], function: Callable[[Any, coordd.State], Any
         (lambda job: job.source(lambda _: iter([1])), "a source yields a record and a position"),
         (lambda job: job.source(lambda _: iter([(1, None)])), "a position that is not None"),
         (lambda job: job.source(items([1]), splits=[1]), "a split is a str"),
+        (lambda job: job.source(items([1]), splits=lambda: 1 / 0), "(?s)listing the splits.*ZeroDivisionError"),
         (keyed(float, lambda n, _: n), "not the float 1.0"),
         (keyed(str, lambda n, state: state.update({n: 1})), "the dict key 1, which would come back as a str"),
         (keyed(str, lambda n, state: state.update(at=[(n, n)])), r"the tuple \(1, 1\), which would come back"),

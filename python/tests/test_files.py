@@ -38,10 +38,17 @@ def test_csv_becomes_dicts_and_back() -> None:
     assert (Path(rejected["file"]).name, base64.b64decode(rejected["value"])) == ("in.csv", b"2")
 
 
-def test_a_line_that_would_shift_the_records_is_never_read_as_json() -> None:
-    Path("in.jsonl").write_text('{"a":1}\n1,2\n')
-    with pytest.raises(coordd.JobFailed, match=r"in\.jsonl.*rejects="):
-        collect(lambda job: job.read("in.jsonl", "jsonl"))
+def test_a_malformed_record_fails_the_job_and_the_advice_leads_on() -> None:
+    def run(revision: int, rejects: str | None) -> None:
+        job = coordd.Job("malformed", revision=revision)
+        job.read("in.jsonl", "jsonl", rejects=rejects).write("out", "jsonl")
+        job.run(standalone="state")
+
+    Path("in.jsonl").write_text('{"a":1}\n1,2\n3\n')
+    with pytest.raises(coordd.JobFailed, match=r"in\.jsonl.*rejects=.*raise the revision"):
+        run(0, None)
+    run(1, "bad")
+    assert (json_lines(), [rejected["offset"] for rejected in json_lines("bad")]) == ([{"a": 1}, 3], [8])
 
 
 def test_whole_files_come_as_messages() -> None:

@@ -57,19 +57,29 @@ def test_a_named_codec_carries_what_json_cannot() -> None:
     assert collect(build, crash_after=2) == [1, 2, 2, 3]
 
 
-def test_state_is_never_read_with_another_codec() -> None:
-    def job(codec: coordd.Codec, revision: int) -> coordd.Job:
-        def read(_: coordd.Split) -> Iterator[Any]:
-            raise coordd.Fatal("so that the job does not finish")
+def test_state_is_never_read_with_another_codec_and_its_step_can_be_removed() -> None:
+    output = Collect("out")
 
-        made = coordd.Job("codecs", revision=revision)
-        made.source(read).key_by(str).map(count, codec=codec)
-        return made
+    def run(codec: coordd.Codec | None, revision: int) -> str:
+        def read(split: coordd.Split) -> Iterator[Any]:
+            if codec is not None:
+                yield "a", 1
+                until("a checkpoint", lambda: output.records() and revision == 0)
+                raise coordd.Fatal("so that the job does not finish")
 
-    with pytest.raises(coordd.JobFailed):
-        job(coordd.JSON, 0).run(standalone="state")
+        job = coordd.Job("codecs", interval=0.02, revision=revision, allow_unmatched_state=True)
+        stream = job.source(read)
+        if codec is not None:
+            stream.key_by(str).map(count, codec=codec).sink(output)
+        return job.run(standalone="state")
+
+    with pytest.raises(coordd.JobFailed, match="does not finish"):
+        run(coordd.JSON, 0)
     with pytest.raises(coordd.Refused, match='count state codec is "json" in the job, and "pickle"'):
-        job(coordd.PICKLE, 1).run(standalone="state")
+        run(coordd.PICKLE, 0)
+    with pytest.raises(coordd.JobFailed, match='stored with the codec "json", and this revision has "pickle"'):
+        run(coordd.PICKLE, 1)
+    assert run(None, 2) == "finished"
 
 
 def test_merged_streams_share_state_and_an_emptied_state_is_gone() -> None:
