@@ -94,10 +94,17 @@ func (r *Relay) AppendEntries(
 	req *raft.AppendEntriesRequest,
 	resp *raft.AppendEntriesResponse,
 ) error {
-	call := func() error { return r.NetworkTransport.AppendEntries(id, to, req, resp) }
 	if heartbeat := req.PrevLogEntry == 0 && len(req.Entries) == 0; heartbeat {
-		return r.send(call)
+		var answer raft.AppendEntriesResponse // A late one must not be written to resp.
+		late, err := r.lease.heartbeat(id, req.Term, func() error {
+			return r.send(func() error { return r.NetworkTransport.AppendEntries(id, to, req, &answer) })
+		})
+		if *resp = (raft.AppendEntriesResponse{}); !late {
+			*resp = answer
+		}
+		return err
 	}
+	call := func() error { return r.NetworkTransport.AppendEntries(id, to, req, resp) }
 	// The request is cut in place, because Raft reads from it afterwards which entries were sent.
 	req.Entries = limitBytes(req.Entries)
 	sent := time.Now()

@@ -3,7 +3,7 @@
 // also records how far each node has come.
 //
 // docs/raft.md lists each correction. inbound.go has those of a follower, and outbound.go those of a leader.
-// confirm.go lets a leader find out that it still leads.
+// confirm.go lets a leader find out that it still leads, and lease.go keeps it from stepping down too soon.
 package relay
 
 import (
@@ -54,6 +54,7 @@ type Relay struct {
 	campaigns  chan uint64
 
 	confirmations confirmations
+	lease         lease
 
 	mu           sync.Mutex
 	followers    map[raft.ServerID]follower
@@ -71,8 +72,10 @@ func New(ctx context.Context, cfg Config) *Relay {
 		heartbeats: make(chan raft.RPC, 1),
 		campaigns:  make(chan uint64, 1),
 		followers:  map[raft.ServerID]follower{},
+
+		confirmations: confirmations{witnesses: map[raft.ServerID]*witness{}},
+		lease:         lease{timeout: cfg.ElectionTimeout, contacts: map[raft.ServerID]*contact{}},
 	}
-	r.confirmations.witnesses = map[raft.ServerID]*witness{}
 	r.NetworkTransport = raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
 		Stream:  cfg.Stream,
 		Logger:  cfg.Log,

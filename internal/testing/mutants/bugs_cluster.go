@@ -86,6 +86,12 @@ var clusterMutants = []mutant{
 		bad:  "answers > 0",
 	},
 	{
+		name: "endless-lease", bug: "a leader that no follower answers never steps down",
+		file: "cluster/internal/relay/lease.go", tests: "LateHeartbeats",
+		good: "if recent {",
+		bad:  "if recent || true {",
+	},
+	{
 		name: "depose-on-minority", bug: "a minority that has lost the leader deposes it",
 		file: "cluster/failover.go", tests: "SilentToAMinority",
 		good: "if a.GetGone() {",
