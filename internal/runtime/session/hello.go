@@ -16,7 +16,7 @@ import (
 func (w *worker) hello() *api.WorkerMessage {
 	hello := proto.CloneOf(w.Hello)
 	hello.ClusterId, hello.JobId, hello.Held = w.bound.GetClusterId(), w.bound.GetJobId(), w.held
-	hello.Features = []string{api.FeatureNotices, api.FeatureStorageMark}
+	hello.Features = []string{api.FeatureNotices, api.FeatureStorageMark, api.FeatureFigures, api.FeatureOrders}
 	if w.edges != nil {
 		hello.EdgeAddress = w.edges.Address()
 	}

@@ -33,6 +33,7 @@ func (s *stream) answer(question *api.LeaderMessage_Question) {
 
 // steer gives the split orders in force to every attempt, present and future.
 func (s *stream) steer(orders []*api.SplitOrder) {
+	s.env.Orders = orders
 	for _, p := range s.attempts {
 		p.Steer(orders)
 	}
