@@ -21,6 +21,7 @@ import (
 	"github.com/coordd/coordd/internal/runtime/edge"
 	"github.com/coordd/coordd/internal/runtime/notice"
 	"github.com/coordd/coordd/internal/runtime/task"
+	"github.com/coordd/coordd/internal/storage/state"
 )
 
 // The outcomes of Run other than success. Package worker documents them.
@@ -47,6 +48,7 @@ type Config struct {
 	OnStatus          func(*api.LeaderMessage_Welcome, *api.LeaderMessage_Status)
 	ReturnWhenStopped bool
 	HandOverTimeout   time.Duration
+	Budget            *state.Budget // nil for no limit
 }
 
 // worker is what lasts from one stream to the next.

@@ -188,11 +188,13 @@ func (s *stream) welcome(welcome *api.LeaderMessage_Welcome) error {
 	s.env = &task.Env{
 		Cluster:   welcome.ClusterId,
 		Job:       welcome.JobId,
+		Format:    welcome.FormatVersion,
 		Spec:      s.spec,
 		Graph:     s.graph,
 		Operators: s.Operators,
 		Deadlines: s.deadlines,
 		Store:     s.store,
+		Budget:    s.Budget,
 		Log:       s.Log,
 		Rig:       s.Rig,
 		Notices:   s.notices,
