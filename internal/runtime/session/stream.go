@@ -113,6 +113,10 @@ func (s *stream) handOver(leave context.Context) {
 		return
 	case <-leave.Done():
 	}
+	if s.Rig != nil { // a test's worker ends as if it had crashed, so it must ask for no checkpoint
+		s.cancel(outcome{})
+		return
+	}
 	select {
 	case <-s.welcomed:
 	default:
