@@ -68,7 +68,11 @@ func OpenSource(ctx context.Context, config SourceConfig) (worker.Source[Record]
 	if err != nil {
 		return worker.Source[Record]{}, fmt.Errorf("open the file source: %w", err)
 	}
-	return input.Source(in, config.emit), nil
+	source := input.Source(in, config.emit)
+	if config.Mirror {
+		source.CheckSeek = input.RefuseSeek
+	}
+	return source, nil
 }
 
 // Property returns the settings that must stay the same for a job's life, because its positions in the files

@@ -122,6 +122,7 @@ func (r *reader) checkTopics(ctx context.Context) error {
 		return nil
 	}
 	r.notices.Clear("brokers")
+	worker.Polled(ctx)
 	for _, p := range owned {
 		// A broker that has just started may not know a topic yet, so one look is not enough.
 		if !errors.Is(topics[p.topic].Err, kerr.UnknownTopicOrPartition) {

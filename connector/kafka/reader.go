@@ -59,6 +59,11 @@ func (s *source) open(_ context.Context, t *worker.Task) (worker.SourceHandler[c
 
 func (r *reader) read(ctx context.Context, g *worker.Group[connector.Record]) error {
 	r.out = g
+	// An earlier call that a split order interrupted has fetched records which were never emitted.
+	for key := range r.partitions {
+		r.client.RemoveConsumePartitions(map[string][]int32{key.topic: {key.number}})
+	}
+	clear(r.partitions)
 	for ctx.Err() == nil {
 		assigned, current := g.Splits()
 		if err := r.add(ctx, assigned); err != nil {
@@ -149,7 +154,7 @@ func (r *reader) take(p *partition, got kgo.FetchPartition) {
 		for _, h := range record.Headers {
 			out.Headers = append(out.Headers, connector.Header{Name: h.Key, Value: h.Value})
 		}
-		r.records = append(r.records, out)
+		r.records, p.taken = append(r.records, out), p.taken+1
 	}
 }
 
@@ -165,6 +170,7 @@ func (r *reader) emit(ctx context.Context, moved []*partition, records ...connec
 			continue
 		}
 		named[p], positions = true, append(positions, p.position())
+		p.taken = 0
 		if key := (partitionKey{p.topic, p.number}); p.finished() && r.partitions[key] == p {
 			r.client.RemoveConsumePartitions(map[string][]int32{p.topic: {p.number}})
 			delete(r.partitions, key)

@@ -49,6 +49,12 @@ func Source(ctx context.Context, url string) (worker.Source[connector.Record], e
 		return worker.Source[connector.Record]{}, err
 	}
 	source := worker.Source[connector.Record]{Discover: s.discover, Every: s.refresh, Open: s.open}
+	source.CheckSeek = func(split worker.Split, to []byte) error {
+		if _, err := partitionOf(split.ID, nil, to); err != nil {
+			return fmt.Errorf("%.100q is not an offset and a leader epoch, such as \"1200 -1\"", to)
+		}
+		return nil
+	}
 	if s.bounded {
 		source.Every = 0
 	}

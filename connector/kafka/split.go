@@ -35,6 +35,8 @@ type partition struct {
 	epoch                 int32
 	// stable is the offset up to which the broker last said that all transactions have ended.
 	stable int64
+	// taken is how many of its records are in the batch that is being made.
+	taken int
 }
 
 // partitionOf parses a split's id, with its data or its position or both.
@@ -60,6 +62,7 @@ func (p *partition) position() worker.Position {
 		Split:    p.split,
 		At:       fmt.Appendf(nil, positionFormat, p.offset, p.epoch),
 		Finished: p.finished(),
+		Records:  p.taken,
 	}
 }
 

@@ -6,6 +6,8 @@ import (
 	"slices"
 
 	"github.com/jackc/pglogrepl"
+
+	"github.com/coordd/coordd/worker"
 )
 
 // stream turns the slot's messages into events. The server sends a transaction only once it has committed, and keeps a
@@ -58,6 +60,7 @@ func (s *stream) step(ctx context.Context) error {
 		return err
 	}
 	if data == nil {
+		worker.Polled(ctx)
 		// The server has sent every transaction that committed before lsn. Going there lets the slot advance while the
 		// tables are idle. In the middle of a transaction it could skip the rest of that.
 		if s.transaction == nil && lsn > s.at.LSN {

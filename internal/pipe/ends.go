@@ -55,9 +55,8 @@ func withoutProcess[T any](h worker.Handler[T]) worker.Handler[delivery] {
 // reader is where a source is reading.
 type reader struct {
 	task *worker.Task
-	// split and start are those of the SDK's reader, if the source has one.
-	split string
-	start []byte
+	// call is the SDK's reader, if the source has one. A split that was paused is read on by a new one.
+	call *worker.Reader[delivery]
 	// emit passes a delivery on together with a position, at once or with the rest of the source's batch.
 	emit func(ctx context.Context, position []byte, d delivery) error
 }

@@ -105,8 +105,8 @@ type fileWriter struct {
 	log    hclog.Logger
 	// refused is set once a record has not fitted the schema.
 	refused bool
-	// Under --mirror, reading is the split that the subtask is at, and reached is its last position.
-	reading string
+	// Under --mirror, reading is the reader that the subtask is at, and reached is its last position.
+	reading *worker.Reader[delivery]
 	reached int64
 }
 
@@ -156,14 +156,14 @@ func (w *fileWriter) keep(r *reader, res result) (_ delivery, err error) {
 
 // origin says which stretch of its file a block is. Under --mirror a file is one split, whose positions are offsets.
 func (w *fileWriter) origin(r *reader, at place) (o filesink.Origin, err error) {
-	if w.reading != r.split {
-		if w.reading, w.reached = r.split, 0; len(r.start) > 0 {
-			if w.reached, err = strconv.ParseInt(string(r.start), 10, 64); err != nil {
+	if w.reading != r.call {
+		if w.reading, w.reached = r.call, 0; len(r.call.Start) > 0 {
+			if w.reached, err = strconv.ParseInt(string(r.call.Start), 10, 64); err != nil {
 				return o, err
 			}
 		}
 	}
-	o = filesink.Origin{Name: at.name, ID: r.split, From: w.reached, Last: at.last}
+	o = filesink.Origin{Name: at.name, ID: r.call.Split.ID, From: w.reached, Last: at.last}
 	o.To, err = strconv.ParseInt(string(at.position), 10, 64)
 	w.reached = o.To
 	return o, err

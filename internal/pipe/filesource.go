@@ -80,10 +80,14 @@ func (s *fileSource) mirroredName(name string) string {
 func (s *fileSource) size() int64 { return s.total }
 
 func (s *fileSource) operator(handle func(context.Context, *reader, block) error) worker.Source[delivery] {
-	return input.Source(s.files, func(ctx context.Context, r *worker.Reader[delivery], b input.Block) error {
+	source := input.Source(s.files, func(ctx context.Context, r *worker.Reader[delivery], b input.Block) error {
 		emit := func(ctx context.Context, position []byte, d delivery) error { return r.Emit(ctx, position, d) }
-		return handle(ctx, &reader{task: r.Task, split: r.Split.ID, start: r.Start, emit: emit}, fileBlock{s, b})
+		return handle(ctx, &reader{task: r.Task, call: r, emit: emit}, fileBlock{s, b})
 	})
+	if s.cfg.Output.Mirror {
+		source.CheckSeek = input.RefuseSeek
+	}
+	return source
 }
 
 type fileBlock struct {

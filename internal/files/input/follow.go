@@ -109,6 +109,7 @@ func (s *shard) round(ctx context.Context, list *listing) error {
 	if list.failed {
 		return nil
 	}
+	worker.Polled(ctx)
 	files := s.match(ctx, list)
 	slices.SortStableFunc(files, func(a, b markedFile) int { return a.modified.Compare(b.modified) })
 	for _, f := range files {

@@ -94,7 +94,7 @@ func Source[T any](in *Input, each func(context.Context, *worker.Reader[T], Bloc
 			return in.Read(ctx, r.Split, r.Start, r.Task.Notices, func(b Block) error { return each(ctx, r, b) })
 		},
 	}
-	source.Forget = in.config.Watch
+	source.Forget, source.CheckSeek = in.config.Watch, in.checkSeek
 	if in.config.Watch || in.config.Follow {
 		source.Every = discoverEvery
 	}
