@@ -36,7 +36,10 @@ type stream struct {
 
 	heartbeat *time.Ticker
 	silence   time.Duration
+	watchdog  *time.Timer
 	welcomed  chan struct{}
+	// wakes is pace's count for the frame that is being handled.
+	wakes int
 
 	env      *task.Env // nil until the welcome
 	attempts map[attemptKey]*placed
@@ -72,8 +75,8 @@ func (w *worker) attach(leave context.Context, leader *client.Leader) (welcomed 
 
 // exchange sends and receives until something ends the stream.
 func (s *stream) exchange() error {
-	watchdog := time.AfterFunc(s.silence, func() { s.cancel(errSilent) })
-	defer watchdog.Stop()
+	s.watchdog = time.AfterFunc(s.silence, func() { s.cancel(errSilent) })
+	defer s.watchdog.Stop()
 	conn, err := apiconnect.NewWorkerServiceClient(s.leader.HTTP, s.leader.URL, client.Options()).Attach(s.ctx)
 	if err != nil {
 		return err
@@ -93,7 +96,9 @@ func (s *stream) exchange() error {
 		if err != nil {
 			return err
 		}
+		s.wakes = 0
 		for _, m := range frame.Messages {
+			s.pace()
 			if err := s.handle(m); err != nil {
 				return err
 			}
@@ -102,7 +107,7 @@ func (s *stream) exchange() error {
 		if len(frame.Messages) == 0 && !s.restoring {
 			s.forgetClosed()
 		}
-		watchdog.Reset(s.silence)
+		s.watchdog.Reset(s.silence)
 	}
 }
 
@@ -155,6 +160,7 @@ func (s *stream) handle(m *api.LeaderMessage) error {
 		s.completed(body.Completed)
 	case *api.LeaderMessage_Aborted_:
 		for _, p := range s.attempts {
+			s.pace()
 			p.Aborted(body.Aborted)
 		}
 	case *api.LeaderMessage_Commit:

@@ -173,7 +173,7 @@ func (b *bench) measureManyJobs() error {
 			}
 		}
 		row("leader killed under 1,000 jobs, until all are back", spread(samples),
-			atMost(median(samples), b.etcdKill, "etcd", 2))
+			atMost(median(samples), b.etcdKill, "etcd", 0.3))
 		return nil
 	})
 }
