@@ -5,11 +5,13 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
+	"math"
 	"os"
 	"strconv"
 	"strings"
 	"time"
 
+	"github.com/dustin/go-humanize"
 	"github.com/hashicorp/go-hclog"
 	"google.golang.org/protobuf/types/known/durationpb"
 
@@ -18,6 +20,7 @@ import (
 	"github.com/coordd/coordd/internal/runtime/session"
 	"github.com/coordd/coordd/internal/runtime/task"
 	"github.com/coordd/coordd/internal/storage"
+	"github.com/coordd/coordd/internal/storage/state"
 )
 
 // The errors of [Job.Run] wrap these. Test for them with errors.Is.
@@ -62,6 +65,11 @@ type Config struct {
 	ReturnWhenStopped bool
 	// HandOverTimeout is how long Run may take to hand its work over. The default is 20 s.
 	HandOverTimeout time.Duration
+	// StateBudget is the most bytes of memory that this worker's maps, timers and lists may take
+	// (COORDD_STATE_BUDGET, such as 2GiB). Past it the job fails, and names the largest states. The
+	// default is no limit. Go's collector lets a process grow to twice what it holds, so set it to
+	// about a third of the process's memory.
+	StateBudget int64
 }
 
 // State is where a job is in its life.
@@ -136,6 +144,7 @@ func (j *Job) Run(ctx context.Context, cfg Config) error {
 		EdgeListen: cfg.EdgeListen, EdgeAdvertise: cfg.EdgeAdvertise,
 		Log: cfg.Log, OnStatus: cfg.tell,
 		ReturnWhenStopped: cfg.ReturnWhenStopped, HandOverTimeout: cfg.HandOverTimeout,
+		Budget: state.NewBudget(cfg.StateBudget),
 	})
 }
 
@@ -158,6 +167,9 @@ func (c *Config) fill() error {
 	if c.HandOverTimeout <= 0 {
 		c.HandOverTimeout = 20 * time.Second
 	}
+	if err := c.fillStateBudget(); err != nil {
+		return err
+	}
 	if c.Log == nil {
 		text := cmp.Or(os.Getenv("COORDD_LOG_LEVEL"), "info")
 		level := hclog.LevelFromString(text)
@@ -165,6 +177,20 @@ func (c *Config) fill() error {
 			return fmt.Errorf("COORDD_LOG_LEVEL is %q; set it to trace, debug, info, warn, error or off", text)
 		}
 		c.Log = hclog.New(&hclog.LoggerOptions{Name: "worker", Level: level})
+	}
+	return nil
+}
+
+func (c *Config) fillStateBudget() error {
+	if c.StateBudget < 0 {
+		return fmt.Errorf("StateBudget is %d; set it to a number of bytes, or to 0 for no limit", c.StateBudget)
+	}
+	if text := os.Getenv("COORDD_STATE_BUDGET"); text != "" && c.StateBudget == 0 {
+		size, err := humanize.ParseBytes(text)
+		if err != nil || size > math.MaxInt64 {
+			return fmt.Errorf("COORDD_STATE_BUDGET is %q; set it to a size such as 2GiB, or to 0 for no limit", text)
+		}
+		c.StateBudget = int64(size)
 	}
 	return nil
 }
