@@ -22,7 +22,7 @@ RACE ?= $(shell $(GO) list -race runtime/race >/dev/null 2>&1 && echo -race)
 
 LDFLAGS := $(if $(VERSION),-X github.com/coordd/coordd/internal/version.Version=$(VERSION))
 
-.PHONY: api-tools check-api baselines bench bench-pipe bench-connectors pipe-drill format build-lake install-lake test-lake build install dist check-packages test linter lint generate demo demo-lake lint-python failover rolling-restart partition sim mutants fuzz chaos test-s3 test-upgrade test-connectors test-kubernetes test-ui test-python test-postgres help
+.PHONY: flink test-flink demo-flink bench-flink api-tools check-api baselines bench bench-pipe bench-connectors pipe-drill format build-lake install-lake test-lake build install dist check-packages test linter lint generate demo demo-lake lint-python failover rolling-restart partition sim mutants fuzz chaos test-s3 test-upgrade test-connectors test-kubernetes test-ui test-python test-postgres help
 
 build: ## Write bin/coordd
 	CGO_ENABLED=0 $(GO) build -trimpath -ldflags '$(LDFLAGS)' -o bin/coordd ./cmd/coordd
@@ -52,10 +52,10 @@ lint: linter ## Run golangci-lint, go vet and shellcheck
 	$(TOOLS)/golangci-lint run --allow-serial-runners $(PACKAGES)
 	$(GO) vet $(PACKAGES)
 	$(GO) -C lake vet ./...
-	$(TOOLS)/golangci-lint run --allow-serial-runners --build-tags python,upgrade,connectors \
+	$(TOOLS)/golangci-lint run --allow-serial-runners --build-tags python,upgrade,connectors,flink \
 		./examples/python ./internal/testing/... ./connector/...
 	for module in $(MODULES); do (cd $$module && "$(CURDIR)/$(TOOLS)/golangci-lint" run --allow-serial-runners --build-tags connectors) || exit; done
-	shellcheck --external-sources --source-path=SCRIPTDIR scripts/*.sh scripts/flink/*.sh deploy/*.sh .ci/run
+	shellcheck --external-sources --source-path=SCRIPTDIR scripts/*.sh deploy/*.sh .ci/run
 
 lint-python: ## Run ruff
 	test -x bin/ruff/bin/ruff || { python3 -m venv bin/ruff && bin/ruff/bin/pip install -q ruff==0.17.8; }
@@ -138,6 +138,19 @@ bench-connectors: build ## Time the connectors against franz-go, Debezium and Du
 	$(GO) run ./internal/testing/benchconnectors/kafka
 	$(GO) run ./internal/testing/benchconnectors/postgres
 	$(GO) -C lake test -tags connectors -run '^$$' -bench JSONLinesToParquet -benchtime 5x ./cmd/coordd-lake
+
+flink: ## Write dist/coordd-flink.jar, for Flink's lib directory (needs Java 17 and Maven)
+	mvn -q -B -f flink package -Dmaven.test.skip
+	mkdir -p dist && cp flink/target/coordd-flink.jar dist/
+
+test-flink: ## Run real Flink under faults (needs Java 17, Maven and Python; SHORT=1 is CI's form)
+	$(GO) test -tags flink -count=1 -timeout 20m $(if $(SHORT),-skip Long) ./internal/testing/flinktest
+
+demo-flink: build ## Kill the leading JobManager under a Flink job, and check its output
+	$(GO) run ./internal/testing/flinktest/demo
+
+bench-flink: build ## Measure Flink on coordd against Flink on ZooKeeper, on an idle machine
+	$(GO) run ./internal/testing/flinktest/bench
 
 test-ui: ## Drive the dashboard in headless Chromium
 	$(GO) -C internal/node/dashboard/uitest test -count=1 -timeout 10m .

@@ -195,7 +195,8 @@ type JobSummary struct {
 	// feature "figures" has sent some.
 	Operators []*OperatorFigures `protobuf:"bytes,15,rep,name=operators,proto3" json:"operators,omitempty"`
 	// The leader's clock, against which to read the times in the figures.
-	NowUnixMicros int64 `protobuf:"varint,16,opt,name=now_unix_micros,json=nowUnixMicros,proto3" json:"now_unix_micros,omitempty"`
+	NowUnixMicros int64   `protobuf:"varint,16,opt,name=now_unix_micros,json=nowUnixMicros,proto3" json:"now_unix_micros,omitempty"`
+	Health        *Health `protobuf:"bytes,30,opt,name=health,proto3" json:"health,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -342,6 +343,13 @@ func (x *JobSummary) GetNowUnixMicros() int64 {
 	return 0
 }
 
+func (x *JobSummary) GetHealth() *Health {
+	if x != nil {
+		return x.Health
+	}
+	return nil
+}
+
 type GetJobRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Job           string                 `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
@@ -416,9 +424,15 @@ type JobStatus struct {
 	// What the job says it has made in other systems, and deleting it does not remove, as of its latest checkpoint.
 	Leftovers [][]byte `protobuf:"bytes,15,rep,name=leftovers,proto3" json:"leftovers,omitempty"`
 	// The split orders in force and the latest that have ended, oldest first. They are in the log.
-	SplitOrders   []*SplitOrder `protobuf:"bytes,16,rep,name=split_orders,json=splitOrders,proto3" json:"split_orders,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	SplitOrders []*SplitOrder `protobuf:"bytes,16,rep,name=split_orders,json=splitOrders,proto3" json:"split_orders,omitempty"`
+	// Why and when the running epoch began.
+	EpochCause           string `protobuf:"bytes,30,opt,name=epoch_cause,json=epochCause,proto3" json:"epoch_cause,omitempty"`
+	EpochBeganUnixMicros int64  `protobuf:"varint,31,opt,name=epoch_began_unix_micros,json=epochBeganUnixMicros,proto3" json:"epoch_began_unix_micros,omitempty"`
+	// The latest completed checkpoint, and the slowest that this leader has seen in about the last five minutes.
+	LatestCheckpoint  *Breakdown `protobuf:"bytes,32,opt,name=latest_checkpoint,json=latestCheckpoint,proto3" json:"latest_checkpoint,omitempty"`
+	SlowestCheckpoint *Breakdown `protobuf:"bytes,33,opt,name=slowest_checkpoint,json=slowestCheckpoint,proto3" json:"slowest_checkpoint,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *JobStatus) Reset() {
@@ -559,6 +573,34 @@ func (x *JobStatus) GetLeftovers() [][]byte {
 func (x *JobStatus) GetSplitOrders() []*SplitOrder {
 	if x != nil {
 		return x.SplitOrders
+	}
+	return nil
+}
+
+func (x *JobStatus) GetEpochCause() string {
+	if x != nil {
+		return x.EpochCause
+	}
+	return ""
+}
+
+func (x *JobStatus) GetEpochBeganUnixMicros() int64 {
+	if x != nil {
+		return x.EpochBeganUnixMicros
+	}
+	return 0
+}
+
+func (x *JobStatus) GetLatestCheckpoint() *Breakdown {
+	if x != nil {
+		return x.LatestCheckpoint
+	}
+	return nil
+}
+
+func (x *JobStatus) GetSlowestCheckpoint() *Breakdown {
+	if x != nil {
+		return x.SlowestCheckpoint
 	}
 	return nil
 }
@@ -2175,9 +2217,14 @@ type JobStatus_Failure struct {
 	// task, worker, checkpoint or global.
 	Kind string `protobuf:"bytes,2,opt,name=kind,proto3" json:"kind,omitempty"`
 	// The task, worker, checkpoint or coordinator.
-	Subject       string `protobuf:"bytes,3,opt,name=subject,proto3" json:"subject,omitempty"`
-	Cause         []byte `protobuf:"bytes,4,opt,name=cause,proto3" json:"cause,omitempty"`
-	Epoch         uint64 `protobuf:"varint,5,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	Subject string `protobuf:"bytes,3,opt,name=subject,proto3" json:"subject,omitempty"`
+	Cause   []byte `protobuf:"bytes,4,opt,name=cause,proto3" json:"cause,omitempty"`
+	Epoch   uint64 `protobuf:"varint,5,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	// A word, such as error, edge (the echo of another task's failure), request, lost or timeout.
+	Reason string `protobuf:"bytes,6,opt,name=reason,proto3" json:"reason,omitempty"`
+	Worker string `protobuf:"bytes,7,opt,name=worker,proto3" json:"worker,omitempty"`
+	// It has failed the job, rather than restarted a part of it.
+	Fatal         bool `protobuf:"varint,8,opt,name=fatal,proto3" json:"fatal,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2245,6 +2292,27 @@ func (x *JobStatus_Failure) GetEpoch() uint64 {
 		return x.Epoch
 	}
 	return 0
+}
+
+func (x *JobStatus_Failure) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *JobStatus_Failure) GetWorker() string {
+	if x != nil {
+		return x.Worker
+	}
+	return ""
+}
+
+func (x *JobStatus_Failure) GetFatal() bool {
+	if x != nil {
+		return x.Fatal
+	}
+	return false
 }
 
 type JobStatus_CommitError struct {
@@ -2659,10 +2727,10 @@ var File_coordd_v1_job_proto protoreflect.FileDescriptor
 
 const file_coordd_v1_job_proto_rawDesc = "" +
 	"\n" +
-	"\x13coordd/v1/job.proto\x12\tcoordd.v1\x1a\x1acoordd/v1/checkpoint.proto\x1a\x17coordd/v1/figures.proto\x1a\x16coordd/v1/record.proto\x1a\x14coordd/v1/spec.proto\x1a\x15coordd/v1/split.proto\"\x11\n" +
+	"\x13coordd/v1/job.proto\x12\tcoordd.v1\x1a\x1acoordd/v1/checkpoint.proto\x1a\x17coordd/v1/figures.proto\x1a\x16coordd/v1/health.proto\x1a\x16coordd/v1/record.proto\x1a\x14coordd/v1/spec.proto\x1a\x15coordd/v1/split.proto\"\x11\n" +
 	"\x0fListJobsRequest\"=\n" +
 	"\x10ListJobsResponse\x12)\n" +
-	"\x04jobs\x18\x01 \x03(\v2\x15.coordd.v1.JobSummaryR\x04jobs\"\x9c\x06\n" +
+	"\x04jobs\x18\x01 \x03(\v2\x15.coordd.v1.JobSummaryR\x04jobs\"\xc7\x06\n" +
 	"\n" +
 	"JobSummary\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x12\n" +
@@ -2681,7 +2749,8 @@ const file_coordd_v1_job_proto_rawDesc = "" +
 	"\bcounters\x18\r \x03(\v2\x1d.coordd.v1.JobSummary.CounterR\bcounters\x12-\n" +
 	"\x04lags\x18\x0e \x03(\v2\x19.coordd.v1.JobSummary.LagR\x04lags\x128\n" +
 	"\toperators\x18\x0f \x03(\v2\x1a.coordd.v1.OperatorFiguresR\toperators\x12&\n" +
-	"\x0fnow_unix_micros\x18\x10 \x01(\x03R\rnowUnixMicros\x1ai\n" +
+	"\x0fnow_unix_micros\x18\x10 \x01(\x03R\rnowUnixMicros\x12)\n" +
+	"\x06health\x18\x1e \x01(\v2\x11.coordd.v1.HealthR\x06health\x1ai\n" +
 	"\x03Lag\x12\x1a\n" +
 	"\boperator\x18\x01 \x01(\tR\boperator\x12\x18\n" +
 	"\arecords\x18\x02 \x01(\x04R\arecords\x12\x14\n" +
@@ -2692,7 +2761,7 @@ const file_coordd_v1_job_proto_rawDesc = "" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
 	"\x05value\x18\x03 \x01(\x04R\x05value\"!\n" +
 	"\rGetJobRequest\x12\x10\n" +
-	"\x03job\x18\x01 \x01(\tR\x03job\"\xa9\x10\n" +
+	"\x03job\x18\x01 \x01(\tR\x03job\"\xcf\x12\n" +
 	"\tJobStatus\x12/\n" +
 	"\asummary\x18\x01 \x01(\v2\x15.coordd.v1.JobSummaryR\asummary\x12&\n" +
 	"\x04spec\x18\x02 \x01(\v2\x12.coordd.v1.JobSpecR\x04spec\x12\x14\n" +
@@ -2713,7 +2782,12 @@ const file_coordd_v1_job_proto_rawDesc = "" +
 	"\anotices\x18\r \x03(\v2\x1b.coordd.v1.JobStatus.NoticeR\anotices\x12'\n" +
 	"\x0fdropped_notices\x18\x0e \x01(\x04R\x0edroppedNotices\x12\x1c\n" +
 	"\tleftovers\x18\x0f \x03(\fR\tleftovers\x128\n" +
-	"\fsplit_orders\x18\x10 \x03(\v2\x15.coordd.v1.SplitOrderR\vsplitOrders\x1a\x8b\x01\n" +
+	"\fsplit_orders\x18\x10 \x03(\v2\x15.coordd.v1.SplitOrderR\vsplitOrders\x12\x1f\n" +
+	"\vepoch_cause\x18\x1e \x01(\tR\n" +
+	"epochCause\x125\n" +
+	"\x17epoch_began_unix_micros\x18\x1f \x01(\x03R\x14epochBeganUnixMicros\x12A\n" +
+	"\x11latest_checkpoint\x18  \x01(\v2\x14.coordd.v1.BreakdownR\x10latestCheckpoint\x12C\n" +
+	"\x12slowest_checkpoint\x18! \x01(\v2\x14.coordd.v1.BreakdownR\x11slowestCheckpoint\x1a\x8b\x01\n" +
 	"\x06Worker\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x04R\brevision\x12\x14\n" +
@@ -2733,14 +2807,17 @@ const file_coordd_v1_job_proto_rawDesc = "" +
 	"\x15triggered_unix_micros\x18\x03 \x01(\x03R\x13triggeredUnixMicros\x12\x1f\n" +
 	"\vwaiting_for\x18\x04 \x03(\tR\n" +
 	"waitingFor\x12\x18\n" +
-	"\awaiting\x18\x05 \x01(\rR\awaiting\x1a\x84\x01\n" +
+	"\awaiting\x18\x05 \x01(\rR\awaiting\x1a\xca\x01\n" +
 	"\aFailure\x12\x1f\n" +
 	"\vunix_micros\x18\x01 \x01(\x03R\n" +
 	"unixMicros\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\tR\x04kind\x12\x18\n" +
 	"\asubject\x18\x03 \x01(\tR\asubject\x12\x14\n" +
 	"\x05cause\x18\x04 \x01(\fR\x05cause\x12\x14\n" +
-	"\x05epoch\x18\x05 \x01(\x04R\x05epoch\x1au\n" +
+	"\x05epoch\x18\x05 \x01(\x04R\x05epoch\x12\x16\n" +
+	"\x06reason\x18\x06 \x01(\tR\x06reason\x12\x16\n" +
+	"\x06worker\x18\a \x01(\tR\x06worker\x12\x14\n" +
+	"\x05fatal\x18\b \x01(\bR\x05fatal\x1au\n" +
 	"\vCommitError\x12\x1a\n" +
 	"\boperator\x18\x01 \x01(\tR\boperator\x12\x1e\n" +
 	"\n" +
@@ -2952,16 +3029,18 @@ var file_coordd_v1_job_proto_goTypes = []any{
 	(*GetCheckpointResponse_Part)(nil), // 37: coordd.v1.GetCheckpointResponse.Part
 	(*CheckpointSummary)(nil),          // 38: coordd.v1.CheckpointSummary
 	(*OperatorFigures)(nil),            // 39: coordd.v1.OperatorFigures
-	(*JobSpec)(nil),                    // 40: coordd.v1.JobSpec
-	(*SplitOrder)(nil),                 // 41: coordd.v1.SplitOrder
-	(OperationKind)(0),                 // 42: coordd.v1.OperationKind
-	(*Parallelism)(nil),                // 43: coordd.v1.Parallelism
-	(*SplitQuery)(nil),                 // 44: coordd.v1.SplitQuery
-	(*SplitStatus)(nil),                // 45: coordd.v1.SplitStatus
-	(*TaskFigures)(nil),                // 46: coordd.v1.TaskFigures
-	(CheckpointKind)(0),                // 47: coordd.v1.CheckpointKind
-	(*FileHandle)(nil),                 // 48: coordd.v1.FileHandle
-	(*Timings)(nil),                    // 49: coordd.v1.Timings
+	(*Health)(nil),                     // 40: coordd.v1.Health
+	(*JobSpec)(nil),                    // 41: coordd.v1.JobSpec
+	(*SplitOrder)(nil),                 // 42: coordd.v1.SplitOrder
+	(*Breakdown)(nil),                  // 43: coordd.v1.Breakdown
+	(OperationKind)(0),                 // 44: coordd.v1.OperationKind
+	(*Parallelism)(nil),                // 45: coordd.v1.Parallelism
+	(*SplitQuery)(nil),                 // 46: coordd.v1.SplitQuery
+	(*SplitStatus)(nil),                // 47: coordd.v1.SplitStatus
+	(*TaskFigures)(nil),                // 48: coordd.v1.TaskFigures
+	(CheckpointKind)(0),                // 49: coordd.v1.CheckpointKind
+	(*FileHandle)(nil),                 // 50: coordd.v1.FileHandle
+	(*Timings)(nil),                    // 51: coordd.v1.Timings
 }
 var file_coordd_v1_job_proto_depIdxs = []int32{
 	3,  // 0: coordd.v1.ListJobsResponse.jobs:type_name -> coordd.v1.JobSummary
@@ -2970,65 +3049,68 @@ var file_coordd_v1_job_proto_depIdxs = []int32{
 	28, // 3: coordd.v1.JobSummary.counters:type_name -> coordd.v1.JobSummary.Counter
 	27, // 4: coordd.v1.JobSummary.lags:type_name -> coordd.v1.JobSummary.Lag
 	39, // 5: coordd.v1.JobSummary.operators:type_name -> coordd.v1.OperatorFigures
-	3,  // 6: coordd.v1.JobStatus.summary:type_name -> coordd.v1.JobSummary
-	40, // 7: coordd.v1.JobStatus.spec:type_name -> coordd.v1.JobSpec
-	29, // 8: coordd.v1.JobStatus.workers:type_name -> coordd.v1.JobStatus.Worker
-	30, // 9: coordd.v1.JobStatus.tasks:type_name -> coordd.v1.JobStatus.Task
-	31, // 10: coordd.v1.JobStatus.pending:type_name -> coordd.v1.JobStatus.Pending
-	32, // 11: coordd.v1.JobStatus.failures:type_name -> coordd.v1.JobStatus.Failure
-	38, // 12: coordd.v1.JobStatus.history:type_name -> coordd.v1.CheckpointSummary
-	33, // 13: coordd.v1.JobStatus.commit_errors:type_name -> coordd.v1.JobStatus.CommitError
-	36, // 14: coordd.v1.JobStatus.operations:type_name -> coordd.v1.JobStatus.Progress
-	34, // 15: coordd.v1.JobStatus.slow_calls:type_name -> coordd.v1.JobStatus.SlowCall
-	35, // 16: coordd.v1.JobStatus.notices:type_name -> coordd.v1.JobStatus.Notice
-	41, // 17: coordd.v1.JobStatus.split_orders:type_name -> coordd.v1.SplitOrder
-	42, // 18: coordd.v1.OperateRequest.kind:type_name -> coordd.v1.OperationKind
-	43, // 19: coordd.v1.OperateRequest.parallelism:type_name -> coordd.v1.Parallelism
-	41, // 20: coordd.v1.OperateRequest.split_order:type_name -> coordd.v1.SplitOrder
-	41, // 21: coordd.v1.OperateResponse.split_order:type_name -> coordd.v1.SplitOrder
-	44, // 22: coordd.v1.ListSplitsRequest.query:type_name -> coordd.v1.SplitQuery
-	45, // 23: coordd.v1.ListSplitsResponse.splits:type_name -> coordd.v1.SplitStatus
-	3,  // 24: coordd.v1.RestoreJobResponse.job:type_name -> coordd.v1.JobSummary
-	38, // 25: coordd.v1.ListCheckpointsResponse.checkpoints:type_name -> coordd.v1.CheckpointSummary
-	38, // 26: coordd.v1.GetCheckpointResponse.summary:type_name -> coordd.v1.CheckpointSummary
-	37, // 27: coordd.v1.GetCheckpointResponse.parts:type_name -> coordd.v1.GetCheckpointResponse.Part
-	38, // 28: coordd.v1.WatchCheckpointsResponse.checkpoints:type_name -> coordd.v1.CheckpointSummary
-	46, // 29: coordd.v1.JobStatus.Task.figures:type_name -> coordd.v1.TaskFigures
-	47, // 30: coordd.v1.JobStatus.Pending.kind:type_name -> coordd.v1.CheckpointKind
-	42, // 31: coordd.v1.JobStatus.Progress.kind:type_name -> coordd.v1.OperationKind
-	48, // 32: coordd.v1.GetCheckpointResponse.Part.files:type_name -> coordd.v1.FileHandle
-	49, // 33: coordd.v1.GetCheckpointResponse.Part.timings:type_name -> coordd.v1.Timings
-	1,  // 34: coordd.v1.JobService.ListJobs:input_type -> coordd.v1.ListJobsRequest
-	4,  // 35: coordd.v1.JobService.GetJob:input_type -> coordd.v1.GetJobRequest
-	6,  // 36: coordd.v1.JobService.Operate:input_type -> coordd.v1.OperateRequest
-	8,  // 37: coordd.v1.JobService.DeleteJob:input_type -> coordd.v1.DeleteJobRequest
-	10, // 38: coordd.v1.JobService.RestartTask:input_type -> coordd.v1.RestartTaskRequest
-	16, // 39: coordd.v1.JobService.RestoreJob:input_type -> coordd.v1.RestoreJobRequest
-	12, // 40: coordd.v1.JobService.GetStack:input_type -> coordd.v1.GetStackRequest
-	14, // 41: coordd.v1.JobService.ListSplits:input_type -> coordd.v1.ListSplitsRequest
-	18, // 42: coordd.v1.JobService.ListCheckpoints:input_type -> coordd.v1.ListCheckpointsRequest
-	20, // 43: coordd.v1.JobService.GetCheckpoint:input_type -> coordd.v1.GetCheckpointRequest
-	22, // 44: coordd.v1.JobService.TriggerCheckpoint:input_type -> coordd.v1.TriggerCheckpointRequest
-	23, // 45: coordd.v1.JobService.WatchCheckpoints:input_type -> coordd.v1.WatchCheckpointsRequest
-	25, // 46: coordd.v1.JobService.AuditStorage:input_type -> coordd.v1.AuditStorageRequest
-	2,  // 47: coordd.v1.JobService.ListJobs:output_type -> coordd.v1.ListJobsResponse
-	5,  // 48: coordd.v1.JobService.GetJob:output_type -> coordd.v1.JobStatus
-	7,  // 49: coordd.v1.JobService.Operate:output_type -> coordd.v1.OperateResponse
-	9,  // 50: coordd.v1.JobService.DeleteJob:output_type -> coordd.v1.DeleteJobResponse
-	11, // 51: coordd.v1.JobService.RestartTask:output_type -> coordd.v1.RestartTaskResponse
-	17, // 52: coordd.v1.JobService.RestoreJob:output_type -> coordd.v1.RestoreJobResponse
-	13, // 53: coordd.v1.JobService.GetStack:output_type -> coordd.v1.GetStackResponse
-	15, // 54: coordd.v1.JobService.ListSplits:output_type -> coordd.v1.ListSplitsResponse
-	19, // 55: coordd.v1.JobService.ListCheckpoints:output_type -> coordd.v1.ListCheckpointsResponse
-	21, // 56: coordd.v1.JobService.GetCheckpoint:output_type -> coordd.v1.GetCheckpointResponse
-	38, // 57: coordd.v1.JobService.TriggerCheckpoint:output_type -> coordd.v1.CheckpointSummary
-	24, // 58: coordd.v1.JobService.WatchCheckpoints:output_type -> coordd.v1.WatchCheckpointsResponse
-	26, // 59: coordd.v1.JobService.AuditStorage:output_type -> coordd.v1.AuditStorageResponse
-	47, // [47:60] is the sub-list for method output_type
-	34, // [34:47] is the sub-list for method input_type
-	34, // [34:34] is the sub-list for extension type_name
-	34, // [34:34] is the sub-list for extension extendee
-	0,  // [0:34] is the sub-list for field type_name
+	40, // 6: coordd.v1.JobSummary.health:type_name -> coordd.v1.Health
+	3,  // 7: coordd.v1.JobStatus.summary:type_name -> coordd.v1.JobSummary
+	41, // 8: coordd.v1.JobStatus.spec:type_name -> coordd.v1.JobSpec
+	29, // 9: coordd.v1.JobStatus.workers:type_name -> coordd.v1.JobStatus.Worker
+	30, // 10: coordd.v1.JobStatus.tasks:type_name -> coordd.v1.JobStatus.Task
+	31, // 11: coordd.v1.JobStatus.pending:type_name -> coordd.v1.JobStatus.Pending
+	32, // 12: coordd.v1.JobStatus.failures:type_name -> coordd.v1.JobStatus.Failure
+	38, // 13: coordd.v1.JobStatus.history:type_name -> coordd.v1.CheckpointSummary
+	33, // 14: coordd.v1.JobStatus.commit_errors:type_name -> coordd.v1.JobStatus.CommitError
+	36, // 15: coordd.v1.JobStatus.operations:type_name -> coordd.v1.JobStatus.Progress
+	34, // 16: coordd.v1.JobStatus.slow_calls:type_name -> coordd.v1.JobStatus.SlowCall
+	35, // 17: coordd.v1.JobStatus.notices:type_name -> coordd.v1.JobStatus.Notice
+	42, // 18: coordd.v1.JobStatus.split_orders:type_name -> coordd.v1.SplitOrder
+	43, // 19: coordd.v1.JobStatus.latest_checkpoint:type_name -> coordd.v1.Breakdown
+	43, // 20: coordd.v1.JobStatus.slowest_checkpoint:type_name -> coordd.v1.Breakdown
+	44, // 21: coordd.v1.OperateRequest.kind:type_name -> coordd.v1.OperationKind
+	45, // 22: coordd.v1.OperateRequest.parallelism:type_name -> coordd.v1.Parallelism
+	42, // 23: coordd.v1.OperateRequest.split_order:type_name -> coordd.v1.SplitOrder
+	42, // 24: coordd.v1.OperateResponse.split_order:type_name -> coordd.v1.SplitOrder
+	46, // 25: coordd.v1.ListSplitsRequest.query:type_name -> coordd.v1.SplitQuery
+	47, // 26: coordd.v1.ListSplitsResponse.splits:type_name -> coordd.v1.SplitStatus
+	3,  // 27: coordd.v1.RestoreJobResponse.job:type_name -> coordd.v1.JobSummary
+	38, // 28: coordd.v1.ListCheckpointsResponse.checkpoints:type_name -> coordd.v1.CheckpointSummary
+	38, // 29: coordd.v1.GetCheckpointResponse.summary:type_name -> coordd.v1.CheckpointSummary
+	37, // 30: coordd.v1.GetCheckpointResponse.parts:type_name -> coordd.v1.GetCheckpointResponse.Part
+	38, // 31: coordd.v1.WatchCheckpointsResponse.checkpoints:type_name -> coordd.v1.CheckpointSummary
+	48, // 32: coordd.v1.JobStatus.Task.figures:type_name -> coordd.v1.TaskFigures
+	49, // 33: coordd.v1.JobStatus.Pending.kind:type_name -> coordd.v1.CheckpointKind
+	44, // 34: coordd.v1.JobStatus.Progress.kind:type_name -> coordd.v1.OperationKind
+	50, // 35: coordd.v1.GetCheckpointResponse.Part.files:type_name -> coordd.v1.FileHandle
+	51, // 36: coordd.v1.GetCheckpointResponse.Part.timings:type_name -> coordd.v1.Timings
+	1,  // 37: coordd.v1.JobService.ListJobs:input_type -> coordd.v1.ListJobsRequest
+	4,  // 38: coordd.v1.JobService.GetJob:input_type -> coordd.v1.GetJobRequest
+	6,  // 39: coordd.v1.JobService.Operate:input_type -> coordd.v1.OperateRequest
+	8,  // 40: coordd.v1.JobService.DeleteJob:input_type -> coordd.v1.DeleteJobRequest
+	10, // 41: coordd.v1.JobService.RestartTask:input_type -> coordd.v1.RestartTaskRequest
+	16, // 42: coordd.v1.JobService.RestoreJob:input_type -> coordd.v1.RestoreJobRequest
+	12, // 43: coordd.v1.JobService.GetStack:input_type -> coordd.v1.GetStackRequest
+	14, // 44: coordd.v1.JobService.ListSplits:input_type -> coordd.v1.ListSplitsRequest
+	18, // 45: coordd.v1.JobService.ListCheckpoints:input_type -> coordd.v1.ListCheckpointsRequest
+	20, // 46: coordd.v1.JobService.GetCheckpoint:input_type -> coordd.v1.GetCheckpointRequest
+	22, // 47: coordd.v1.JobService.TriggerCheckpoint:input_type -> coordd.v1.TriggerCheckpointRequest
+	23, // 48: coordd.v1.JobService.WatchCheckpoints:input_type -> coordd.v1.WatchCheckpointsRequest
+	25, // 49: coordd.v1.JobService.AuditStorage:input_type -> coordd.v1.AuditStorageRequest
+	2,  // 50: coordd.v1.JobService.ListJobs:output_type -> coordd.v1.ListJobsResponse
+	5,  // 51: coordd.v1.JobService.GetJob:output_type -> coordd.v1.JobStatus
+	7,  // 52: coordd.v1.JobService.Operate:output_type -> coordd.v1.OperateResponse
+	9,  // 53: coordd.v1.JobService.DeleteJob:output_type -> coordd.v1.DeleteJobResponse
+	11, // 54: coordd.v1.JobService.RestartTask:output_type -> coordd.v1.RestartTaskResponse
+	17, // 55: coordd.v1.JobService.RestoreJob:output_type -> coordd.v1.RestoreJobResponse
+	13, // 56: coordd.v1.JobService.GetStack:output_type -> coordd.v1.GetStackResponse
+	15, // 57: coordd.v1.JobService.ListSplits:output_type -> coordd.v1.ListSplitsResponse
+	19, // 58: coordd.v1.JobService.ListCheckpoints:output_type -> coordd.v1.ListCheckpointsResponse
+	21, // 59: coordd.v1.JobService.GetCheckpoint:output_type -> coordd.v1.GetCheckpointResponse
+	38, // 60: coordd.v1.JobService.TriggerCheckpoint:output_type -> coordd.v1.CheckpointSummary
+	24, // 61: coordd.v1.JobService.WatchCheckpoints:output_type -> coordd.v1.WatchCheckpointsResponse
+	26, // 62: coordd.v1.JobService.AuditStorage:output_type -> coordd.v1.AuditStorageResponse
+	50, // [50:63] is the sub-list for method output_type
+	37, // [37:50] is the sub-list for method input_type
+	37, // [37:37] is the sub-list for extension type_name
+	37, // [37:37] is the sub-list for extension extendee
+	0,  // [0:37] is the sub-list for field type_name
 }
 
 func init() { file_coordd_v1_job_proto_init() }
@@ -3038,6 +3120,7 @@ func file_coordd_v1_job_proto_init() {
 	}
 	file_coordd_v1_checkpoint_proto_init()
 	file_coordd_v1_figures_proto_init()
+	file_coordd_v1_health_proto_init()
 	file_coordd_v1_record_proto_init()
 	file_coordd_v1_spec_proto_init()
 	file_coordd_v1_split_proto_init()

@@ -61,6 +61,29 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "Job {{ $labels.job_name }} has failed. `coordd job show` has the cause."
+      # These two pass on the leader's own judgement: see docs/health.md. The worker at fault is left out, as it
+      # may change while the trouble lasts. coordd_job_health and `coordd job show` name it.
+      - alert: CoorddJobUnhealthy
+        expr: max by (job, job_name) (coordd_job_health{health=~"stuck|restarting|failing-commits|waiting|stalled"}) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Job {{ $labels.job_name }} is in trouble. `coordd job show` has the cause and the worker at fault."
+      - alert: CoorddJobDegraded
+        expr: max by (job, job_name, health) (coordd_job_health{health=~"lagging|rejecting"}) == 1
+        for: 15m
+        labels: {severity: info}
+        annotations:
+          summary: "Job {{ $labels.job_name }} is {{ $labels.health }}. See `coordd job show`."
+      - alert: CoorddFlinkNoLeader
+        expr: |
+          max by (job, flink_cluster) (coordd_flink_has_leader) == 0
+          and on (job, flink_cluster) coordd_flink_jobs > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "Flink cluster {{ $labels.flink_cluster }} has jobs and no JobManager."
+      # The rules below use plain figures, so they also hold under a leader that has just forgotten a job's failures.
       - alert: CoorddJobNotRunning
         expr: max by (job, job_name) (coordd_job_state{state=~"waiting|restoring|stopping"}) == 1
         for: 10m

@@ -57,6 +57,11 @@ tests:
       - {series: 'coordd_job_checkpoint_age_seconds{job="coordd",instance="n1",job_name="b"}', values: '1x10 60+60x50'}
       - {series: 'coordd_job_commit_age_seconds{job="coordd",instance="n1",job_name="b"}', values: '0x10 60+60x50'}
       - {series: 'coordd_job_outbox_commits{job="coordd",instance="n1",job_name="b"}', values: '1x10 20x50'}
+      - {series: 'coordd_job_health{job="coordd",instance="n1",job_name="b",health="stuck",worker="w"}', values: '_x10 1x50'}
+      - {series: 'coordd_job_health{job="coordd",instance="n1",job_name="new",health="lagging"}', values: '_x10 1x50'}
+      - {series: 'coordd_job_health{job="coordd",instance="n1",job_name="done",health="ok"}', values: '1x60'}
+      - {series: 'coordd_flink_has_leader{job="coordd",instance="n1",flink_cluster="f"}', values: '1x10 0x50'}
+      - {series: 'coordd_flink_jobs{job="coordd",instance="n1",flink_cluster="f"}', values: '1x60'}
       - {series: 'coordd_job_state{job="coordd",instance="n1",job_name="done",state="finished"}', values: '1x60'}
       - {series: 'coordd_job_checkpoint_age_seconds{job="coordd",instance="n1",job_name="done"}', values: '9000+60x60'}
     promql_expr_test:
@@ -65,6 +70,9 @@ tests:
         eval_time: 50m
         exp_samples:
           - {labels: '{alertname="CoorddJobFailed"}', value: 1}
+          - {labels: '{alertname="CoorddJobUnhealthy"}', value: 1}
+          - {labels: '{alertname="CoorddJobDegraded"}', value: 1}
+          - {labels: '{alertname="CoorddFlinkNoLeader"}', value: 1}
           - {labels: '{alertname="CoorddJobNotRunning"}', value: 1}
           - {labels: '{alertname="CoorddCheckpointOld"}', value: 1}
           - {labels: '{alertname="CoorddNoFirstCheckpoint"}', value: 1}

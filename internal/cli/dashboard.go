@@ -35,7 +35,8 @@ func newDashboard() *cobra.Command {
 			if err != nil {
 				return fmt.Errorf("%w; give another --listen", err)
 			}
-			server := &http.Server{Handler: dashboard.Relay(c.Cluster(), c.Jobs()), ReadHeaderTimeout: 10 * time.Second}
+			relay := dashboard.Relay(c.Cluster(), c.Jobs(), c.Elections())
+			server := &http.Server{Handler: relay, ReadHeaderTimeout: 10 * time.Second}
 			defer context.AfterFunc(ctx, func() { server.Close() })()
 			url := "http://" + listener.Addr().String() + "/"
 			if err := result(

@@ -36,7 +36,7 @@ func newJob() *cobra.Command {
 func newJobList() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:        "list",
-		Short:      "List the jobs",
+		Short:      "List the jobs, those in trouble first",
 		Example:    "  coordd job list",
 		Args:       arguments(),
 		SuggestFor: []string{"ls"},
@@ -53,15 +53,15 @@ func newJobList() *cobra.Command {
 					notef(cmd, "There are no jobs. A job is created by its first worker: see `coordd pipe --help`.")
 					return
 				}
-				p.row("NAME", "STATE", "WORKERS", "TASKS", "EPOCH", "CHECKPOINT", "SIZE", "TAKEN")
-				for _, job := range resp.GetJobs() {
+				p.row("NAME", "STATE", "WORKERS", "TASKS", "EPOCH", "CHECKPOINT", "SIZE", "TAKEN", "HEALTH")
+				for _, job := range worstFirst(resp.GetJobs()) {
 					var id, size, taken string
 					if last := job.GetLastCheckpoint(); last != nil {
 						id, size = fmt.Sprint(last.GetId()), text.Size(last.GetSizeBytes())
 						taken = text.Ago(timeOf(last.GetTriggeredUnixMicros()))
 					}
 					p.row(job.GetName(), word(job.GetState()), job.GetWorkers(), job.GetTasks(), job.GetEpoch(), id,
-						size, taken)
+						size, taken, describeHealth(job))
 				}
 			})
 		})

@@ -18,6 +18,8 @@ type jobJSON struct {
 	WorkerCount    uint32 `json:"workerCount"`
 	TaskCount      uint32 `json:"taskCount"`
 	Outbox         uint32 `json:"outbox"`
+	// Health is null under a leader of the first release.
+	Health *healthJSON `json:"health"`
 }
 
 func jobOf(s *api.JobSummary) jobJSON {
@@ -31,6 +33,7 @@ func jobOf(s *api.JobSummary) jobJSON {
 		WorkerCount:    s.GetWorkers(),
 		TaskCount:      s.GetTasks(),
 		Outbox:         s.GetOutbox(),
+		Health:         healthOf(s.GetHealth()),
 	}
 }
 

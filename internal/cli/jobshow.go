@@ -68,6 +68,7 @@ func renderJob(p *page, s *api.JobStatus) {
 	}
 	p.row("Job:", fmt.Sprintf("%s (id %d, revision %d)", job.GetName(), job.GetId(), job.GetRevision()))
 	p.row("State:", state)
+	p.row("Health:", describeHealth(job))
 	if id := s.GetRestoredCheckpoint(); id != 0 {
 		p.row("Epoch:", fmt.Sprintf("%d, restored from checkpoint %d", job.GetEpoch(), id))
 	} else {

@@ -25,6 +25,7 @@ func newRoot() *cobra.Command {
 		newDemo(),
 		newCluster(),
 		newJob(),
+		newSplit(),
 		newCheckpoint(),
 		newSavepoint(),
 		newStorage(),

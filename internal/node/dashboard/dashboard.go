@@ -1,6 +1,6 @@
 // Package dashboard is the read-only web page of a cluster.
 //
-// The page is plain files that call four methods of the public API. It loads nothing from
+// The page is plain files that call a few methods of the public API. It loads nothing from
 // elsewhere, and its policy makes the browser refuse to turn any string into markup or script.
 package dashboard
 

@@ -40,7 +40,9 @@ func (oneJob) ListJobs(context.Context, *api.ListJobsRequest) (*api.ListJobsResp
 func TestRelayPassesOnOnlyReadsFromItsOwnPage(t *testing.T) {
 	relay := Relay(struct {
 		apiconnect.ClusterServiceClient
-	}{}, oneJob{})
+	}{}, oneJob{}, struct {
+		apiconnect.ElectionServiceClient
+	}{})
 	const list = apiconnect.JobServiceListJobsProcedure
 	for _, tc := range []struct {
 		name, method, url, site string

@@ -11,13 +11,19 @@ import (
 )
 
 // Relay serves the page on loopback, for a browser that has no certificate. It lends out the
-// clients' credentials, so it passes on the page's four reads and nothing else.
-func Relay(cluster apiconnect.ClusterServiceClient, jobs apiconnect.JobServiceClient) http.Handler {
+// clients' credentials, so it passes on the page's reads and nothing else.
+func Relay(
+	cluster apiconnect.ClusterServiceClient,
+	jobs apiconnect.JobServiceClient,
+	elections apiconnect.ElectionServiceClient,
+) http.Handler {
 	const (
 		status     = apiconnect.ClusterServiceStatusProcedure
 		list       = apiconnect.JobServiceListJobsProcedure
 		job        = apiconnect.JobServiceGetJobProcedure
 		checkpoint = apiconnect.JobServiceGetCheckpointProcedure
+		flinkList  = apiconnect.ElectionServiceListElectionsProcedure
+		flink      = apiconnect.ElectionServiceGetElectionProcedure
 	)
 	small := connect.WithReadMaxBytes(4 << 10)
 	mux := http.NewServeMux()
@@ -27,12 +33,16 @@ func Relay(cluster apiconnect.ClusterServiceClient, jobs apiconnect.JobServiceCl
 	mux.Handle("POST "+job, connect.NewUnaryHandlerSimple(job, jobs.GetJob, small))
 	mux.Handle("POST "+checkpoint, connect.NewUnaryHandlerSimple(checkpoint, jobs.GetCheckpoint, small))
 
+	mux.Handle("POST "+flinkList, connect.NewUnaryHandlerSimple(flinkList, elections.ListElections, small))
+	mux.Handle("POST "+flink, connect.NewUnaryHandlerSimple(flink, elections.GetElection, small))
 	return http.NewCrossOriginProtection().Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		// Any other name may be a web site's own, pointed at this machine.
 		if !IsLoopback(r.Host) {
 			http.Error(w, "open the dashboard as localhost or 127.0.0.1", http.StatusForbidden)
 			return
 		}
+		// The page then offers no links to the nodes, which would want a certificate.
+		w.Header().Set("Coordd-Relay", "1")
 		mux.ServeHTTP(w, r)
 	}))
 }

@@ -67,6 +67,7 @@ func (j *Job) onCompleted(c *pending.Checkpoint, reports pending.Reports) {
 	e := j.epoch
 	e.pending.ResetFailures()
 	e.lags = c.Lags()
+	j.trend.Completed(j.now, record.Latest(j.record), e.lags, j.breakDown)
 	for _, older := range e.pending.Abortable() {
 		if older.ID() < c.ID() {
 			j.abort(older, abortCause{reason: reasonSubsumed, text: "a newer one completed", harmless: true})

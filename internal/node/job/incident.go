@@ -11,6 +11,10 @@ type Incident struct {
 	Reason Reason
 	// Subject and Cause are text for people.
 	Subject, Cause string
+	// Worker is the one on which it happened, if any.
+	Worker string
+	// Fatal marks what fails the job in place of restarting it.
+	Fatal bool
 	// Routine marks what is no failure in itself, such as a move or the abort that a restart causes.
 	Routine bool
 }
@@ -68,12 +72,17 @@ func (j *Job) report(in Incident) {
 	in.Cause = recovery.Clip(in.Cause)
 	j.emit(in)
 	if !in.Routine {
-		j.failures.Add(&api.JobStatus_Failure{
+		failure := &api.JobStatus_Failure{
 			UnixMicros: j.now.UnixMicro(),
 			Kind:       string(in.Kind),
 			Subject:    in.Subject,
 			Cause:      []byte(in.Cause),
 			Epoch:      j.record.Epoch,
-		})
+			Reason:     string(in.Reason),
+			Worker:     in.Worker,
+			Fatal:      in.Fatal,
+		}
+		j.failures.Add(failure)
+		j.trend.Failed(failure)
 	}
 }

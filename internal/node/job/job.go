@@ -9,6 +9,7 @@ import (
 	"github.com/coordd/coordd/internal/model/refusal"
 	"github.com/coordd/coordd/internal/node/job/clients"
 	"github.com/coordd/coordd/internal/node/job/events"
+	"github.com/coordd/coordd/internal/node/job/health"
 	"github.com/coordd/coordd/internal/node/job/live"
 	"github.com/coordd/coordd/internal/node/job/notices"
 	"github.com/coordd/coordd/internal/node/job/operations"
@@ -49,6 +50,7 @@ type Job struct {
 	live       live.Board
 	recovery   recovery.Plan
 	failures   recovery.History
+	trend      health.Trend
 
 	// epoch is the one that this machine began. While it is nil, a job that is not at rest needs a new one.
 	epoch *epoch
@@ -62,6 +64,7 @@ type Job struct {
 
 // epoch is all that a global restore throws away.
 type epoch struct {
+	began       time.Time
 	tasks       *tasks.Table
 	pending     *pending.Set
 	events      *events.Sequencer

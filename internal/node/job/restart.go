@@ -13,10 +13,12 @@ import (
 
 func (j *Job) onAttemptFailed(a *tasks.Attempt, failed *api.WorkerMessage_Failed) {
 	table, region, cause := j.epoch.tasks, a.Task.Region, recovery.Clip(string(failed.Cause))
-	incident := Incident{Kind: KindTask, Reason: reasonError, Subject: a.Task.Key.String(), Cause: cause}
+	incident := Incident{Kind: KindTask, Reason: reasonError, Subject: a.Task.Key.String(), Cause: cause,
+		Worker: a.Worker.Name()}
 	named := fmt.Sprintf("task %s: %s", a.Task.Key, cause)
 	switch failed.Kind {
 	case api.WorkerMessage_Failed_KIND_FATAL:
+		incident.Fatal = true
 		j.report(incident)
 		j.failForGood(named)
 	case api.WorkerMessage_Failed_KIND_EDGE:

@@ -117,8 +117,9 @@ func (j *Job) proposeEpoch() {
 func (j *Job) beginEpoch() {
 	table, latest := tasks.NewTable(j.record, j.format()), record.Latest(j.record)
 	set := pending.NewSet(table, j.files(), j.record.FirstId)
-	j.epoch = &epoch{tasks: table, pending: set, events: events.NewSequencer(len(table.All()), set)}
+	j.epoch = &epoch{began: j.now, tasks: table, pending: set, events: events.NewSequencer(len(table.All()), set)}
 	j.restoredFrom = latest.GetId()
+	j.trend.BeginEpoch(latest)
 	j.placement.Invalidate()
 	j.outbox.BeginEpoch()
 	if j.record.Phase == api.Phase_PHASE_IMPORTING {

@@ -4,10 +4,10 @@ import (
 	"time"
 
 	"github.com/coordd/coordd/api"
-	"github.com/coordd/coordd/internal/model/counter"
 	"github.com/coordd/coordd/internal/model/graph"
 	"github.com/coordd/coordd/internal/model/record"
 	"github.com/coordd/coordd/internal/model/residue"
+	"github.com/coordd/coordd/internal/node/job/health"
 	"github.com/coordd/coordd/internal/node/job/roster"
 )
 
@@ -81,10 +81,7 @@ func (j *Job) Summary(now time.Time) *api.JobSummary {
 	}
 	if latest := record.Latest(r); latest != nil {
 		s.LastCheckpoint = record.Summary(r, latest)
-		for _, total := range counter.Sum(latest) {
-			sum := &api.JobSummary_Counter{Operator: total.Operator, Name: total.Name, Value: total.Value}
-			s.Counters = append(s.Counters, sum)
-		}
+		s.Counters = health.Counters(latest)
 	}
 	if !record.AtRest(r) {
 		s.CommitAgeMicros = uint64(j.outbox.OldestAge(now).Microseconds())
@@ -93,6 +90,7 @@ func (j *Job) Summary(now time.Time) *api.JobSummary {
 	if j.active() {
 		s.DiscoveryAgeMicros, s.Lags = uint64(j.epoch.discoveries.OldestAge(now).Microseconds()), j.epoch.lags
 	}
+	s.Health = j.judge(s, now)
 	return s
 }
 
@@ -114,11 +112,12 @@ func (j *Job) Status(now time.Time) *api.JobStatus {
 		s.Leftovers = append(s.Leftovers, []byte(text))
 	}
 	s.Notices, s.DroppedNotices = j.notices.Describe()
-	if !record.AtRest(r) {
-		s.SlowCalls = j.outbox.SlowCalls(now)
+	s.SlowCalls, s.SlowestCheckpoint = j.slowCalls(now), j.trend.Slowest()
+	if latest := record.Latest(r); latest != nil {
+		s.LatestCheckpoint = j.breakDown(latest)
 	}
 	if j.active() {
-		s.SlowCalls = append(s.SlowCalls, j.epoch.discoveries.SlowCalls(now)...)
+		s.EpochCause, s.EpochBeganUnixMicros = r.EpochCause, j.epoch.began.UnixMicro()
 		s.Tasks, s.Pending = j.epoch.tasks.Describe(), j.epoch.pending.Describe()
 		j.live.Figures.Annotate(s.Tasks, r.Epoch, now)
 	}

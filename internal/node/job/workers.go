@@ -98,7 +98,7 @@ func (j *Job) onWorkerLost(id WorkerID, cause string) {
 	if !j.active() || !needed {
 		return
 	}
-	j.report(Incident{Kind: KindWorker, Reason: reasonLost, Subject: w.Name(), Cause: cause})
+	j.report(Incident{Kind: KindWorker, Reason: reasonLost, Subject: w.Name(), Cause: cause, Worker: w.Name()})
 	j.epoch.tasks.EndEdgeDelays()
 	for _, a := range j.epoch.tasks.Live() {
 		if a.Worker == w {

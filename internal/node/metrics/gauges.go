@@ -62,6 +62,7 @@ var (
 	jobsByState = prometheus.NewDesc("coordd_jobs", "Jobs in each state.", []string{"state"}, nil)
 
 	jobState         = jobDesc("state", "Always 1, with the job's state.", "state")
+	jobHealth        = jobDesc("health", "Always 1, with the job's health and the worker at fault.", "health", "worker")
 	jobWorkers       = jobDesc("workers", "Workers attached to the job.")
 	jobOutbox        = jobDesc("outbox_commits", "Commits that are not confirmed yet.")
 	jobAge           = jobDesc("checkpoint_age_seconds", "Time since the job's last checkpoint completed.")
@@ -84,6 +85,7 @@ func collectJobs(out chan<- prometheus.Metric, jobs []*api.JobSummary) {
 	for _, job := range jobs {
 		counts[job.GetState()]++
 		gauge(jobState, 1, job.GetName(), stateName(job.GetState()))
+		gauge(jobHealth, 1, job.GetName(), job.GetHealth().GetStatus(), job.GetHealth().GetWorker())
 		gauge(jobWorkers, float64(job.GetWorkers()), job.GetName())
 		gauge(jobOutbox, float64(job.GetOutbox()), job.GetName())
 		gauge(jobHasCheckpoint, one(job.GetLastCheckpoint() != nil), job.GetName())

@@ -11,7 +11,7 @@ import (
 	"github.com/coordd/coordd/internal/harness"
 )
 
-// counterJob is the shape that scripts/flink measures.
+// counterJob is the shape that `make bench-flink` measures.
 var counterJob = shape{parallelism: 4, interval: 100 * time.Millisecond, counter: true}
 
 // restTime is the pause before a failure. It is random, so that failures do not fall in step with heartbeats.

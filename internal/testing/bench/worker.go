@@ -14,7 +14,7 @@ import (
 	"github.com/coordd/coordd/worker"
 )
 
-// recordsPerSecond and keys match the job of scripts/flink.
+// recordsPerSecond and keys match the job of `make bench-flink`.
 const (
 	recordsPerSecond = 200
 	keys             = 128

@@ -10,10 +10,12 @@ var mutants = slices.Concat(
 	inputMutants,
 	jobMutants,
 	kafkaMutants,
+	operatorMutants,
 	pipeMutants,
 	postgresMutants,
 	runtimeMutants,
 	storageMutants,
 	stateMutants,
+	splitMutants,
 	tableMutants,
 )

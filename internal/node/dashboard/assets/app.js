@@ -1,14 +1,21 @@
-// Polls the API and says how current the page is. What was last heard stays on show, dimmed.
+// Polls the API, picks the view that the address names, and says how current the page is. In an outage, what was
+// last heard stays on show.
 
-import { html, pill, show } from "./dom.js";
-import { clock } from "./format.js";
-import { jobView } from "./job.js";
-import { jobsCard, membersCard } from "./overview.js";
+import { html, pill } from "./dom.js";
+import { flinkView } from "./flink.js";
+import { moment } from "./format.js";
+import { JobView } from "./job.js";
+import { Overview } from "./overview.js";
+import { show } from "./refresh.js";
 
 const pauseMillis = 1000;
 const timeoutMillis = 4000;
 
-const known = {};
+const known = { statuses: new Map(), flinkStatuses: new Map() };
+const overview = new Overview(render);
+let jobView;
+
+const route = (name) => new URLSearchParams(location.hash.slice(1)).get(name);
 
 // call's errors have a code only if the node answered.
 async function call(method, request = {}) {
@@ -18,16 +25,18 @@ async function call(method, request = {}) {
     body: JSON.stringify(request),
     signal: AbortSignal.timeout(timeoutMillis + 1000),
   });
+  known.relayed = response.headers.has("Coordd-Relay");
   const body = await response.json();
   if (!response.ok) throw Object.assign(new Error(body.message), { rpcCode: body.code });
   return body;
 }
 
+// find is call for something that may not be there. A leader of the first release has no elections.
 async function find(method, request) {
   try {
     return await call(method, request);
   } catch (error) {
-    if (error.rpcCode === "not_found") return undefined;
+    if (["not_found", "invalid_argument", "unimplemented"].includes(error.rpcCode)) return undefined;
     throw error;
   }
 }
@@ -37,22 +46,25 @@ async function readCluster() {
 }
 
 async function readJobs() {
-  const { jobs = [] } = await call("JobService/ListJobs");
-  const heard = Date.now() * 1e3;
-  const job = new URLSearchParams(location.hash.slice(1)).get("job") ?? jobs[0]?.name;
-  const summary = jobs.find((j) => j.name === job);
-  const [status, checkpoint] = await Promise.all([
-    summary && find("JobService/GetJob", { job }),
-    summary?.lastCheckpoint && find("JobService/GetCheckpoint", { job }),
+  const job = route("job"), election = route("flink");
+  const [{ jobs = [] }, flink, status, flinkStatus] = await Promise.all([
+    call("JobService/ListJobs"),
+    find("ElectionService/ListElections"),
+    job && find("JobService/GetJob", { job }),
+    election && find("ElectionService/GetElection", { election }),
   ]);
-  Object.assign(known, { jobs, job, status, checkpoint, heard });
+  known.statuses.set(job, status);
+  known.flinkStatuses.set(election, flinkStatus);
+  Object.assign(known, { jobs, flink: flink?.elections ?? [], heard: Date.now() * 1e3 });
 }
 
-function trouble() {
-  const { cluster, clusterError, jobsError, heard } = known;
+function outage() {
+  const { cluster, clusterError, jobsError, heard, relayed } = known;
   const error = clusterError ?? jobsError;
-  const age = heard ? ` The jobs below are as of ${clock(heard)}.` : "";
+  const age = heard ? ` The jobs below are as of ${moment(heard)}.` : "";
   if (error && !error.rpcCode) {
+    // Behind `coordd dashboard` the nodes demand a certificate, so links to them would not open.
+    if (relayed) return ["unreachable", `“coordd dashboard” at ${location.host} is unreachable. Start it again.${age}`];
     const others = (cluster?.members ?? []).filter((m) => m.address !== location.host);
     const links = others.map((m) => [" ", html("a", { href: `//${m.address}/${location.hash}` }, m.id)]);
     return ["unreachable", `The node that serves this page, ${location.host}, is unreachable. Trying again.${age}`,
@@ -65,16 +77,24 @@ function trouble() {
   return error && ["no answer", `The cluster does not answer: ${error.message}.${age}`];
 }
 
+function view() {
+  const job = route("job"), flink = route("flink");
+  if (job) {
+    if (jobView?.name !== job) jobView = new JobView(job, render);
+    return jobView.draw(known.jobs, known.statuses.get(job), known.heard);
+  }
+  return flink ? flinkView(flink, known.flink, known.flinkStatuses.get(flink), known.heard) : overview.draw(known);
+}
+
 function render() {
-  const { cluster, jobs, job, status, checkpoint, heard } = known;
-  const [label, ...notice] = trouble() ?? [];
-  document.title = [label, job, "coordd"].filter(Boolean).join(" · ");
+  const { cluster } = known;
+  const [label, ...notice] = outage() ?? [];
+  document.title = [label, route("job") ?? route("flink"), "coordd"].filter(Boolean).join(" · ");
   document.body.classList.toggle("stale", Boolean(label));
   show("identity", cluster?.clusterId && `cluster ${cluster.clusterId} · term ${cluster.term}`);
   show("liveness", pill(label ? "bad" : "good", label ?? "live"));
   show("notice", notice);
-  show("overview", cluster && membersCard(cluster), jobs && jobsCard(jobs, job, heard));
-  show("job", job && jobView(job, status, checkpoint, heard));
+  show("view", html("div", { "data-key": location.hash }, view()));
 }
 
 // poll runs one read at a time. Members and jobs have a loop each, since only jobs need a leader.
@@ -97,5 +117,11 @@ async function poll(read, errorField) {
   }
 }
 
+addEventListener("resize", render);
+addEventListener("hashchange", () => {
+  render();
+  document.querySelector("h2")?.focus({ preventScroll: true });
+  scrollTo(0, 0);
+});
 poll(readCluster, "clusterError");
 poll(readJobs, "jobsError");

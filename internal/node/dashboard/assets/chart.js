@@ -1,74 +1,98 @@
-// Draws the latest checkpoints' duration and size over time, with restores marked.
+// Draws the latest checkpoints' duration and size over time, with restores and failures marked. It is drawn at the
+// width that it has, so its labels keep their size on a small screen.
 
-import { quiet, svg } from "./dom.js";
-import { clock, duration, number, size, text } from "./format.js";
+import { html, quiet, svg } from "./dom.js";
+import { clock, duration, moment, number, size } from "./format.js";
 
-const width = 1200, left = 64, right = width - 12, plotHeight = 84;
-const durationTop = 44, sizeTop = 160, bottom = sizeTop + plotHeight;
+const left = 60, plotHeight = 72;
+const durationTop = 44, sizeTop = 148, bottom = sizeTop + plotHeight;
 
-export function chart(history, failures) {
-  if (history.length === 0) return quiet("No checkpoint has completed yet.");
-  const at = (c) => number(c.triggeredUnixMicros);
-  const marks = marksOf(history, failures);
-  // Leaders' clocks may differ, so the first and the last need not be the extremes.
-  const from = Math.min(...history.map(at));
-  const span = Math.max(...history.map(at), ...marks.map((m) => m.at), from + 1e6) - from;
-  const x = (time) => left + ((time - from) / span) * (right - left);
+const at = (c) => number(c.triggeredUnixMicros);
 
-  function plot(top, format, base, series) {
-    const max = ceiling(Math.max(...history.map((c) => number(c[series[0].field]))), base);
-    const y = (value) => top + plotHeight * (1 - number(value) / max);
+export class Chart {
+  // picked is the checkpoint whose values are spelt out. With none, that is the latest.
+  picked;
+
+  constructor(redraw) {
+    this.pick = (checkpoint) => {
+      this.picked = checkpoint;
+      redraw();
+    };
+  }
+
+  draw(history, events, width) {
+    if (history.length === 0) return quiet("No checkpoint has completed yet.");
+    const right = width - 6;
+    // Leaders' clocks may differ, so the first and the last need not be the extremes.
+    const from = Math.min(...history.map(at));
+    const span = Math.max(...history.map(at), ...events.map((e) => e.at), from + 1e6) - from;
+    const x = (time) => left + ((time - from) / span) * (right - left);
+    const shown = this.picked ?? history.at(-1);
+    const pickNearest = (event) => {
+      const distance = (c) => Math.abs(x(at(c)) - (event.clientX - event.currentTarget.getBoundingClientRect().left));
+      this.pick(history.reduce((best, c) => (distance(c) < distance(best) ? c : best)));
+    };
+    const frame = { history, x, right };
+    const ticks = width < 600 ? ["start", "end"] : ["start", "middle", "middle", "middle", "end"];
     return [
-      [0, max / 2, max].map((value) => [
-        svg("line", { class: "grid", x1: left, x2: right, y1: y(value), y2: y(value) }),
-        svg("text", { x: left - 10, y: y(value) + 4, "text-anchor": "end" }, format(value)),
-      ]),
-      series.map(({ field, name }, i) => {
-        const points = history.map((c) => `${x(at(c))},${y(c[field])}`).join(" ");
-        return svg("g", { class: field },
-          svg("polygon", { points: `${x(at(history[0]))},${y(0)} ${points} ${x(at(history.at(-1)))},${y(0)}` }),
-          svg("polyline", { points }),
-          history.map((c) => svg("circle", { cx: x(at(c)), cy: y(c[field]), r: 2 },
-            svg("title", {}, `Checkpoint ${c.id} at ${clock(at(c))}: ${format(c[field])}`))),
-          svg("text", { class: "legend", x: left + 4 + i * 120, y: top - 8 }, `${name} ${format(history.at(-1)[field])}`));
-      }),
+      svg("svg", { class: "chart", width, height: bottom + 22, role: "img", "aria-label": "Duration and size of checkpoints", onclick: pickNearest },
+        plot(frame, durationTop, duration, 10, [{ field: "durationMicros", name: "Duration" }]),
+        plot(frame, sizeTop, size, 2, [{ field: "sizeBytes", name: "Size" }, { field: "newBytes", name: "New" }]),
+        marks(frame, events.filter((e) => e.at >= from)),
+        this.picked && at(shown) >= from && svg("line", { class: "picked", x1: x(at(shown)), x2: x(at(shown)), y1: durationTop, y2: bottom }),
+        ticks.map((anchor, i) => {
+          const time = from + (span * i) / (ticks.length - 1);
+          return svg("text", { x: x(time), y: bottom + 18, "text-anchor": anchor }, clock(time));
+        })),
+      this.readout(history, shown),
     ];
   }
 
+  readout(history, shown) {
+    const id = number(shown.id);
+    const step = (label, to) => html("button", { onclick: () => this.pick(to()) }, label);
+    return [
+      html("div", { class: "tools" },
+        step("← Earlier", () => history.findLast((c) => number(c.id) < id) ?? shown),
+        step("Later →", () => history.find((c) => number(c.id) > id)),
+        step("Latest", () => undefined)),
+      html("p", { id: "readout" }, `Checkpoint ${shown.id} of ${moment(at(shown))} took ${duration(shown.durationMicros)}. `,
+        `It holds ${size(shown.sizeBytes)}, of which ${size(shown.newBytes)} is new.`),
+    ];
+  }
+}
+
+function plot({ history, x, right }, top, format, base, series) {
+  const max = ceiling(Math.max(...history.map((c) => number(c[series[0].field]))), base);
+  const y = (value) => top + plotHeight * (1 - number(value) / max);
+  return [
+    [0, max / 2, max].map((value) => [
+      svg("line", { class: "grid", x1: left, x2: right, y1: y(value), y2: y(value) }),
+      svg("text", { x: left - 6, y: y(value) + 4, "text-anchor": "end" }, format(value)),
+    ]),
+    series.map(({ field, name }, i) => {
+      const points = history.map((c) => `${x(at(c))},${y(c[field])}`).join(" ");
+      return svg("g", { class: field },
+        svg("polygon", { points: `${x(at(history[0]))},${y(0)} ${points} ${x(at(history.at(-1)))},${y(0)}` }),
+        svg("polyline", { points }),
+        history.map((c) => svg("circle", { cx: x(at(c)), cy: y(c[field]), r: 2 })),
+        svg("text", { class: "legend", x: left + 4 + i * 120, y: top - 8 }, `${name} ${format(history.at(-1)[field])}`));
+    }),
+  ];
+}
+
+// marks labels those events for whose label there is room. The list below the chart has them all.
+function marks({ x, right }, events) {
   let taken = -Infinity;
-  function mark({ at, label, detail, tone }) {
-    const room = label.length * 6.5;
+  return events.map(({ at, label, tone }) => {
+    const room = label.length * 7.5;
     const start = Math.min(Math.max(x(at) - room / 2, left), right - room);
     const fits = start > taken;
     if (fits) taken = start + room + 6;
-    return svg("g", { class: `mark ${tone}` }, svg("title", {}, `${clock(at)} ${detail}`),
+    return svg("g", { class: `mark ${tone}` },
       svg("line", { x1: x(at), x2: x(at), y1: 20, y2: bottom }), svg("circle", { cx: x(at), cy: 20, r: 3.5 }),
       fits && svg("text", { x: start + room / 2, y: 11, "text-anchor": "middle" }, label));
-  }
-
-  return svg("svg", { class: "chart", viewBox: `0 0 ${width} ${bottom + 22}`, role: "img", "aria-label": "Duration and size of checkpoints" },
-    plot(durationTop, duration, 10, [{ field: "durationMicros", name: "Duration" }]),
-    plot(sizeTop, size, 2, [{ field: "sizeBytes", name: "Size" }, { field: "newBytes", name: "New" }]),
-    marks.filter((m) => m.at >= from).map(mark),
-    ["start", "middle", "middle", "middle", "end"].map((anchor, i) =>
-      svg("text", { x: x(from + (span * i) / 4), y: bottom + 18, "text-anchor": anchor }, clock(from + (span * i) / 4))));
-}
-
-// marksOf takes global restores from the history, which outlasts a leader, and restarts of regions
-// from the failures, which do not.
-function marksOf(history, failures) {
-  const epochs = history.filter((c) => c.epochCause && c.epochCause !== "start").map((c) => {
-    const change = c.epochCause === "leader change";
-    return {
-      at: number(c.triggeredUnixMicros), label: change ? "leader change" : "restore", tone: change ? "accent" : "warn",
-      detail: `epoch ${c.epoch}: ${c.epochCause}`,
-    };
   });
-  const restarts = failures.filter((f) => f.kind === "task" || f.kind === "worker").map((f) => ({
-    at: number(f.unixMicros), label: f.kind === "task" ? "task restart" : "worker lost", tone: "bad",
-    detail: `${f.subject}: ${text(f.cause).split("\n")[0]}`,
-  }));
-  return [...epochs, ...restarts].sort((a, b) => a.at - b.at);
 }
 
 // ceiling is a round number that is at least value, and whose half is round too.

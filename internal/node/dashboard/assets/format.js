@@ -34,5 +34,12 @@ export function size(bytes) {
 
 export const clock = (unixMicros) => new Date(number(unixMicros) / 1e3).toLocaleTimeString([], { hourCycle: "h23" });
 
-// since compares two machines' clocks, so it may be off, but it is never negative.
+export const moment = (unixMicros) =>
+  `${new Date(number(unixMicros) / 1e3).toLocaleDateString([], { dateStyle: "medium" })} ${clock(unixMicros)}`;
+
+export const percent = (share) => `${Math.round(number(share) * 100)}%`;
+
+export const amount = (value) => number(value).toLocaleString([], { maximumFractionDigits: number(value) < 10 ? 2 : 0 });
+
+// since may compare two machines' clocks, so it may be off, but it is never negative.
 export const since = (unixMicros, now) => duration(Math.max(now - number(unixMicros), 1e3));

@@ -1,65 +1,75 @@
-// One job: its checkpoints, graph, workers and failures.
+// The view of one job: its health first, then its graph, tasks, checkpoints and failures.
 
-import { chart } from "./chart.js";
-import { card, html, pill, quiet, table } from "./dom.js";
-import { clock, count, number, size, text, word } from "./format.js";
+import { Chart } from "./chart.js";
+import { Filter, card, html, link, pill, quiet, table, title } from "./dom.js";
+import { eventsCard, eventsOf, folded } from "./events.js";
+import { amount, count, number, size, text, word } from "./format.js";
 import { graph } from "./graph.js";
-import { statePill } from "./overview.js";
+import { healthPill, severity, toneOf, whereabouts } from "./health.js";
+import { tasksCard, workersCard } from "./tasks.js";
 import { timingsCard } from "./timings.js";
 
-export function jobView(name, status, checkpoint, now) {
-  if (!status) return quiet(`There is no job named “${name}”.`);
-  const { summary, restoredCheckpoint } = status;
-  const facts = [
-    `epoch ${number(summary.epoch)}`,
-    restoredCheckpoint && `restored from checkpoint ${restoredCheckpoint}`,
-    summary.revision && `revision ${summary.revision}`,
-    `${count(summary.outbox, "commit")} unconfirmed`,
-  ];
-  return [
-    html("div", { class: "title" },
-      html("h2", {}, name), statePill(summary.state), html("span", { class: "quiet" }, facts.filter(Boolean).join(" · "))),
-    html("div", { id: "alerts" }, alerts(status)),
-    card("history", "Checkpoints", chart(status.history ?? [], status.failures ?? [])),
-    html("div", { class: "columns" },
-      html("div", { class: "stack" }, card("graph", "Graph", graph(status.spec.operators, status.tasks ?? [])), workersCard(status)),
-      timingsCard(status.pending ?? [], checkpoint, now)),
-    failuresCard(status.failures ?? []),
-  ];
-}
+export class JobView {
+  constructor(name, redraw) {
+    this.name = name;
+    this.chart = new Chart(redraw);
+    this.tasks = new Filter("task-search", "Find by task, state or worker", redraw);
+  }
 
-function alerts({ cause, commitErrors = [], operations = [] }) {
-  const alert = (tone, ...children) => html("div", { class: `alert ${tone}` }, children);
-  return [
-    cause && alert("bad", "The job has failed.", folded(cause)),
-    commitErrors.map((c) =>
-      alert("warn", `The commit of checkpoint ${c.checkpoint} by ${c.operator} has failed ${count(c.tries, "time")}.`, folded(c.error))),
-    operations.map((op) => alert("accent", `Under way: ${op.id ? word(op.kind) : "import"} ${text(op.url)}`,
-      op.totalBytes && ` (${size(op.copiedBytes)} of ${size(op.totalBytes)})`)),
-  ];
-}
+  // draw shows what the list of jobs says until the status has come, or if it cannot.
+  draw(jobs, status, heard) {
+    const back = html("p", {}, link({}, "← All jobs"));
+    const summary = status?.summary ?? jobs?.find((job) => job.name === this.name);
+    if (!summary) return [back, title(this.name), jobs && quiet("There is no job of this name.")];
+    const head = [back, title(this.name, healthPill(summary), facts(summary, status)), html("div", { id: "alerts" }, alerts(summary, status))];
+    if (!status) return [head, quiet("The rest will show when the leader answers.")];
 
-// folded shows a cause's first line, and the rest, such as a stack, on request.
-function folded(bytes) {
-  const [first, ...rest] = text(bytes).trimEnd().split("\n");
-  if (rest.length === 0) return html("div", { class: "cause" }, first);
-  return html("details", { class: "cause" }, html("summary", {}, first), html("pre", {}, rest.join("\n")));
-}
-
-function workersCard({ workers = [], tasks = [], summary }) {
-  if (workers.length === 0) return card("workers", "Workers", quiet("No worker is connected."));
-  const placed = Map.groupBy(tasks, (t) => t.worker);
-  return card("workers", "Workers", table(["Name", "Tasks"], workers.map((w) => {
-    const own = (placed.get(w.name) ?? []).map((t) => `${t.head}/${number(t.index)}`);
+    const now = number(summary.nowUnixMicros) || heard;
+    const events = eventsOf(status);
+    // The room inside a card that spans the page.
+    const width = document.getElementById("view").clientWidth - 34;
     return [
-      [w.name, " ", w.leaving && pill("warn", "leaving"), w.revision !== summary.revision && pill("calm", `revision ${number(w.revision)}`)],
-      html("span", { class: "wrap" }, own.slice(0, 6).join(", ") || "none", own.length > 6 && ` and ${own.length - 6} more`),
+      head,
+      card("graph", "Graph", graph(status, now, width)),
+      html("div", { class: "columns" },
+        tasksCard(status, this.tasks, now),
+        html("div", {}, workersCard(status, this.tasks), timingsCard(status, now), figuresCard(summary))),
+      card("history", "Checkpoints", this.chart.draw(status.history ?? [], events, width)),
+      eventsCard(events),
     ];
-  })));
+  }
 }
 
-function failuresCard(failures) {
-  if (failures.length === 0) return card("failures", "Recent failures", quiet("This leader has seen none."));
-  return card("failures", "Recent failures", html("ol", { class: "scroll" }, failures.toReversed().map((f) => html("li", {},
-    html("span", { class: "quiet" }, clock(f.unixMicros)), " ", pill("bad", f.kind), " ", html("b", {}, f.subject), folded(f.cause)))));
+function facts(summary, status) {
+  const all = [
+    severity(summary) > 0 && word(summary.state),
+    `epoch ${number(summary.epoch)}`,
+    status?.restoredCheckpoint && `restored from checkpoint ${status.restoredCheckpoint}`,
+    summary.revision && `revision ${summary.revision}`,
+    summary.outbox && `${count(summary.outbox, "commit")} unconfirmed`,
+  ];
+  return html("span", { class: "quiet" }, all.filter(Boolean).join(" · "));
+}
+
+function alerts(summary, { cause, commitErrors = [], operations = [], notices = [] } = {}) {
+  const alert = (key, tone, ...children) => html("div", { "data-key": key, class: `alert ${tone}` }, children);
+  return [
+    (summary.health?.cause || cause) && alert("health", toneOf(summary),
+      cause ? folded(text(cause)) : html("b", {}, summary.health.cause), html("div", {}, whereabouts(summary))),
+    commitErrors.map((c) => alert(`commit ${c.operator}`, "warn",
+      `The commit of checkpoint ${c.checkpoint} by ${c.operator} has failed ${count(c.tries, "time")}.`, folded(text(c.error)))),
+    operations.map((op) => alert(`operation ${op.id}`, "accent", `Under way: ${op.id ? word(op.kind) : "import"} ${text(op.url)}`,
+      op.totalBytes && ` (${size(op.copiedBytes)} of ${size(op.totalBytes)})`)),
+    notices.length > 0 && html("details", { id: "notices", class: "alert warn" },
+      html("summary", {}, `${count(notices.length, "notice")}. The latest: ${text(notices.at(-1).text).slice(0, 200)}`),
+      notices.toReversed().map((n) => html("p", {}, html("b", {}, n.worker), ": ", text(n.text)))),
+  ];
+}
+
+function figuresCard({ counters = [], operators = [] }) {
+  const gauges = operators.flatMap(({ operator, gauges = [] }) => gauges.map((g) => ({ operator, ...g })));
+  const all = [...counters, ...gauges];
+  return all.length > 0 && card("figures", "Counters and gauges", table("Counters and gauges", ["Operator", "Name", "#Value"],
+    all.map((f, i) => [i, f.operator, f.name,
+      f.name.endsWith("rejected") && number(f.value) > 0 ? pill("warn", amount(f.value)) : amount(f.value)])));
 }

@@ -25,22 +25,27 @@ type orders struct {
 	hang    sync.RWMutex
 }
 
-func (o *orders) job(name string) *worker.Job {
-	job := worker.NewJob(worker.JobSpec{Name: name, Interval: 150 * time.Millisecond})
-	customers := worker.AddSource(job, "shards", worker.Source[string]{
+// addShards adds a source of two subtasks, each with a new record after every pause.
+func addShards(job *worker.Job, pause time.Duration) worker.Stream[string] {
+	return worker.AddSource(job, "shards", worker.Source[string]{
 		Parallelism: 2,
 		Discover: func(context.Context) ([]worker.Split, error) {
 			return []worker.Split{{ID: "a", Endless: true}, {ID: "b", Endless: true}}, nil
 		},
 		Read: func(ctx context.Context, r *worker.Reader[string]) error {
 			for {
-				time.Sleep(5 * time.Millisecond)
+				time.Sleep(pause)
 				if err := r.Emit(ctx, nil, fmt.Sprint(r.Split.ID, time.Now().UnixNano())); err != nil {
 					return err
 				}
 			}
 		},
 	})
+}
+
+func (o *orders) job(name string) *worker.Job {
+	job := worker.NewJob(worker.JobSpec{Name: name, Interval: 150 * time.Millisecond})
+	customers := addShards(job, 5*time.Millisecond)
 	byCustomer := customers.KeyBy(func(s string) string { return s }, worker.StringCodec())
 	worker.Add(
 		byCustomer,
@@ -81,7 +86,7 @@ func runWorker(t *testing.T, job *worker.Job, name string, cfg worker.Config) {
 	cfg.Name, cfg.Log, cfg.HandOverTimeout = name, hclog.NewNullLogger(), time.Nanosecond
 	var running sync.WaitGroup
 	running.Go(func() {
-		if err := job.Run(t.Context(), cfg); err != nil {
+		if err := job.Run(t.Context(), cfg); err != nil && !errors.Is(err, worker.ErrFailed) {
 			t.Errorf("worker %s: %v", name, err)
 		}
 	})
@@ -101,13 +106,13 @@ func moreCheckpoints(c *harnesstest.Cluster, n int) {
 
 func TestDashboardFollowsAJobThroughFailures(t *testing.T) {
 	c := harnesstest.Start(t, harness.Config{})
-	b := openTab(t, c)
+	b := openChromium(t, c)
 	old := c.MustLeader()
 	own := c.Nodes[0]
 	if own == old {
 		own = c.Nodes[1]
 	}
-	b.MustNavigate("http://" + own.Addr + "/").MustWaitLoad()
+	b.navigate("http://" + own.Addr + "/")
 	b.await("#members", old.Name+`\s+leader\s+`+old.Addr+`\s+0`)
 	b.await("#jobs", "There are no jobs")
 
@@ -115,43 +120,46 @@ func TestDashboardFollowsAJobThroughFailures(t *testing.T) {
 	cfg := worker.Config{Addrs: strings.Split(c.Addrs(), ",")}
 	runWorker(t, o.job("orders"), "east", cfg)
 	runWorker(t, o.job("orders"), "west", cfg)
-	b.await("#jobs", `orders\s+running\s+2\s+5`)
-	b.await("#graph text", `(?s)keyed.*shards.*2 running.*totals.*3 running`)
-	b.await("#workers", `east\S*\s+(shards|totals)/\d`)
+	b.await("#jobs", `running\s+orders\s+2\s+5`)
+	b.touch("#jobs a", "orders")
+	b.await("#graph text", `(?s)keyed.*shards.*2 subtasks.*totals.*3 subtasks`)
+	b.await("#tasks", `(?s)5 running.*(shards|totals)/\d\s+running\s+east`)
 
 	t.Log("it says why checkpoints are slow")
-	b.await("#slowest", `totals/1, with [\d.]+ m?s of upload`)
+	b.await("#latest", `totals/1 on \S+, with [\d.]+ m?s of upload`)
 	o.hang.Lock()
 	release := sync.OnceFunc(o.hang.Unlock)
 	defer release()
-	b.await("#pending", `began [\d.]+ s ago, and waits for totals/1\.`)
+	b.await("#pending", `began [\d.]+ s ago, and waits for totals/1 on \S+\.`)
 	release()
 	moreCheckpoints(c, 8)
+	b.await("#slowest", `took [\d.]+ s\.`)
 
 	t.Log("it stays live through a failover")
 	old.Kill()
-	b.await("#members", old.Name+`\s+unreachable`)
 	b.await(".mark", "leader change")
+	b.touch("main a", "← All jobs")
+	b.await("#members", old.Name+`\s+unreachable`)
 	c.Must(old.Start())
 	b.await("#members", old.Name+`\s+follower`)
+	b.touch("#jobs a", "orders")
 	moreCheckpoints(c, 8)
 	o.failure.Store(new("order 88213 has the unknown currency \"XTS\""))
-	b.await("#failures", `totals/\d\s.*unknown currency "XTS"`)
+	b.await("#failures", `totals/\d on \S+\s+.*unknown currency "XTS"`)
 	b.await(".mark", "task restart")
 	moreCheckpoints(c, 10)
 	b.await("#liveness", "live")
-	if light, dark := b.shoot("light", "light"), b.shoot("dark", "dark"); light == dark {
-		t.Errorf("the background is %s in both colour schemes", light)
-	}
+	b.checkLooks()
+	b.shoot("history")
 
 	t.Log("users' text stays text")
 	const markup = `<img src=x class=planted> né 東`
 	o.failure.Store(new(markup + "\n<b class=planted>stack</b>"))
 	b.await("#failures", markup)
-	b.MustElement("#failures summary").MustClick()
 	b.await("#failures", "<b class=planted>stack</b>")
 	runWorker(t, new(orders).job("second"), "<i class=planted>", cfg)
-	b.MustElementR("#jobs a", "second").MustClick()
+	b.touch("main a", "← All jobs")
+	b.touch("#jobs a", "second")
 	b.await("#workers", "<i class=planted>")
 
 	t.Log("it says when there is no leader, and when its own node is gone, and recovers")
@@ -163,7 +171,11 @@ func TestDashboardFollowsAJobThroughFailures(t *testing.T) {
 	b.await("#notice", "No leader answers")
 	own.Kill()
 	b.await("#notice", regexp.QuoteMeta(own.Addr)+", is unreachable.*as of.*Other nodes: n. n.$")
-	b.shoot("unreachable", "light")
+	b.touch("main a", "← All jobs")
+	b.touch("#jobs a", "orders")
+	b.await("#failures", "XTS")
+	b.checkLooks()
+	b.shoot("unreachable")
 	for _, n := range c.Nodes {
 		c.Must(n.Start())
 	}
@@ -190,10 +202,13 @@ func TestDashboardCommandIsAWayInUnderTLS(t *testing.T) {
 	relay, err := c.Spawn("dashboard", c.Config.Binary, "dashboard", "--addr", addr, "--tls-dir", c.Path("admin"),
 		"--listen", "127.0.0.1:0")
 	c.Must(err)
-	b := openTab(t, c)
-	b.MustNavigate(printed(c, relay, `http://\S+`)).MustWaitLoad()
+	b := openChromium(t, c)
+	b.navigate(printed(c, relay, `http://\S+`))
 	b.await("#members", `secure\s+leader`)
-	b.await("#slowest", "totals/1")
+	b.touch("#jobs a", "orders")
+	b.await("#latest", "totals/1")
 	b.await("#liveness", "live")
 	c.Must(relay.Stop(c.Ctx))
+	b.await("#notice", "is unreachable. Start it again")
+	b.await("#notice a", "^$")
 }
