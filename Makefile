@@ -152,7 +152,7 @@ demo-flink: build ## Kill the leading JobManager under a Flink job, and check it
 bench-flink: build ## Measure Flink on coordd against Flink on ZooKeeper, on an idle machine
 	$(GO) run ./internal/testing/flinktest/bench
 
-test-ui: ## Drive the dashboard in headless Chromium
+test-ui: ## Drive the dashboard in headless Chromium and Firefox
 	$(GO) -C internal/node/dashboard/uitest test -count=1 -timeout 10m .
 
 test-python: ## Run the Python worker, and the calls in docs/protocol.md

@@ -27,6 +27,11 @@ func busyLeader() (*Metrics, Sources) {
 	m.Restored("global")
 	m.Refused("role")
 	m.Deleted(3, 1)
+	m.ShowFlink(func() bool { return true },
+		func(context.Context, *api.ListElectionsRequest) (*api.ListElectionsResponse, error) {
+			flink := &api.ElectionStatus{Name: "f", Holder: &api.ContenderStatus{}, LastCheckpointUnixMillis: 1}
+			return &api.ListElectionsResponse{Elections: []*api.ElectionStatus{flink}}, nil
+		})
 	last := &api.CheckpointSummary{TriggeredUnixMicros: time.Now().Add(-time.Minute).UnixMicro(), DurationMicros: 15e6}
 	return m, Sources{
 		Stats:  func() cluster.Stats { return cluster.Stats{Leader: "n1", IsLeader: true, LeaderChanges: 2, Lag: 5} },

@@ -90,7 +90,10 @@ func (b tab) await(selector, pattern string) {
 	b.t.Helper()
 	var text string
 	err := harness.Until(b.c.Ctx, selector+" to match "+pattern, func() (bool, error) {
-		text = b.run(`(s) => [...document.querySelectorAll(s)].map((e) => e.innerText ?? e.textContent).join("\n")`, selector)
+		text = b.run(
+			`(s) => [...document.querySelectorAll(s)].map((e) => e.innerText ?? e.textContent).join("\n")`,
+			selector,
+		)
 		return regexp.MustCompile(pattern).MatchString(text), nil
 	})
 	if err != nil {

@@ -124,9 +124,17 @@ func (b *firefox) resize(width, height int) {
 }
 
 func (b *firefox) tap(x, y int) {
-	b.perform(object{"type": "pointer", "id": "finger", "parameters": object{"pointerType": "touch"}, "actions": []object{
-		{"type": "pointerMove", "x": x, "y": y}, {"type": "pointerDown", "button": 0}, {"type": "pointerUp", "button": 0},
-	}})
+	b.perform(
+		object{"type": "pointer", "id": "finger", "parameters": object{"pointerType": "touch"}, "actions": []object{
+			{
+				"type": "pointerMove",
+				"x":    x,
+				"y":    y,
+			},
+			{"type": "pointerDown", "button": 0},
+			{"type": "pointerUp", "button": 0},
+		}},
+	)
 }
 
 func (b *firefox) press(keys string) {

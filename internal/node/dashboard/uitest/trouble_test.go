@@ -78,7 +78,10 @@ func startSickJobs(t *testing.T, c *harnesstest.Cluster) (atFault string) {
 		return strings.Contains(s.Summary.Health.Cause, "does not return")
 	})
 	c.Must(err)
-	hung := slices.IndexFunc(status.Tasks, func(t *api.JobStatus_Task) bool { return t.Head == "totals" && t.Index == 14 })
+	hung := slices.IndexFunc(
+		status.Tasks,
+		func(t *api.JobStatus_Task) bool { return t.Head == "totals" && t.Index == 14 },
+	)
 	return status.Tasks[hung].Worker
 }
 
@@ -91,7 +94,11 @@ func startFlink(c *harnesstest.Cluster) {
 	for stream.Receive() && stream.Msg().Token == 0 {
 		continue
 	}
-	checkpoint := &api.ExternalCheckpoint{Id: 7, CompletedUnixMillis: time.Now().UnixMilli(), Path: "s3://state/0a1b/chk-7"}
+	checkpoint := &api.ExternalCheckpoint{
+		Id:                  7,
+		CompletedUnixMillis: time.Now().UnixMilli(),
+		Path:                "s3://state/0a1b/chk-7",
+	}
 	_, err = c.Client.Elections().Write(c.Ctx, &api.ElectionWrite{
 		Election: "analytics", Contender: "1", Token: stream.Msg().GetToken(), Sequence: 1,
 		Changes: []*api.ElectionWrite_Change{{Change: &api.ElectionWrite_Change_Put{

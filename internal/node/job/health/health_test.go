@@ -21,9 +21,12 @@ func TestLiveFiguresCountOnlyOnceTheyHaveLasted(t *testing.T) {
 		{&api.OperatorFigures{Source: &api.SourceFigures{Quietest: culprit}}, quietAfter, "stalled", `"feed"`},
 	} {
 		facts := Facts{
-			Now:     time.UnixMicro(0).Add(c.after - 1),
-			Summary: &api.JobSummary{State: api.JobState_JOB_STATE_RUNNING, Operators: []*api.OperatorFigures{c.figures}},
-			Locate:  func(_ string, subtask uint32) string { return fmt.Sprint("head/", subtask) },
+			Now: time.UnixMicro(0).Add(c.after - 1),
+			Summary: &api.JobSummary{
+				State:     api.JobState_JOB_STATE_RUNNING,
+				Operators: []*api.OperatorFigures{c.figures},
+			},
+			Locate: func(_ string, subtask uint32) string { return fmt.Sprint("head/", subtask) },
 		}
 		if early := Judge(facts, &Trend{}); early.Status != OK || early.Severity != 0 {
 			t.Errorf("before %s: %v", c.after, early)
