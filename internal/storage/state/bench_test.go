@@ -142,3 +142,43 @@ func BenchmarkMapRestore(b *testing.B) {
 		}
 	})
 }
+
+// BenchmarkExpiry lets a whole checkpointed map expire at once, and reports the longest step of the sweep.
+func BenchmarkExpiry(b *testing.B) {
+	keys := *stateMB * 10_000
+	var steps []time.Duration
+	for b.Loop() {
+		b.StopTimer()
+		clock, k := newClock(), NewKeeper(Config{Store: discard{}})
+		s := subtask{k, k.Operator("op", KeyGroups{128, 0, 128}, nil)}
+		m := s.openExpiring(b, time.Hour, clock)
+		for i := range keys {
+			clock.advance(time.Microsecond)
+			_ = m.Put(strconv.Itoa(1e9+i), nil)
+		}
+		s.save(b, 1, nil)
+		clock.advance(2 * time.Hour)
+		b.StartTimer()
+		for m.m.Len() > 0 {
+			began := time.Now()
+			m.Sweep()
+			steps = append(steps, time.Since(began))
+		}
+	}
+	b.ReportMetric(float64(b.Elapsed().Nanoseconds())/float64(b.N*keys), "ns/key")
+	b.ReportMetric(float64(slices.Max(steps))/1e6, "step-max-ms")
+}
+
+// BenchmarkTimers fires the earliest timer and sets it again, to a random time.
+func BenchmarkTimers(b *testing.B) {
+	k := NewKeeper(Config{})
+	timers := subtask{k, k.Operator("op", KeyGroups{128, 0, 128}, nil)}.openTimers(b)
+	for i := range *stateMB * 10_000 {
+		_ = timers.Set(strconv.Itoa(1e9+i), time.Unix(0, rand.Int64N(1e12)))
+	}
+	for b.Loop() {
+		if key, at, ok := timers.Take(); ok {
+			_ = timers.Set(key, at.Add(rand.N[time.Duration](1e12)))
+		}
+	}
+}

@@ -156,7 +156,7 @@ func (m *Map) memory() int64 {
 		}
 	}
 	for _, k := range m.marks {
-		size += arraySize(k.displaced) + arraySize(k.dequeued)
+		size += k.displaced.memory() + k.dequeued.memory()
 		count(k.log.chunks)
 	}
 	count(m.log.chunks)

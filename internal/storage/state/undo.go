@@ -26,8 +26,8 @@ type mark struct {
 	log  recordLog
 	live int64
 
-	displaced []displaced
-	dequeued  []entry
+	displaced trail[displaced]
+	dequeued  trail[entry]
 }
 
 // displaced is a slot that an index no longer has.
@@ -47,27 +47,27 @@ func (m *Map) mark(checkpoint uint64, pieces []*api.Piece, segments []*segment) 
 // noteDisplaced is called before a slot is changed or removed.
 func (m *Map) noteDisplaced(x *index, i int) {
 	if last := m.marks[len(m.marks)-1]; last.log.holds(x.slots[i].at) {
-		last.displaced = append(last.displaced, displaced{x.number, x.slots[i]})
+		last.displaced.add(displaced{x.number, x.slots[i]})
 	}
 }
 
 // noteDequeued is called when an entry leaves the schedule.
 func (m *Map) noteDequeued(e entry) {
 	if last := m.marks[len(m.marks)-1]; last.log.holds(e.at) {
-		last.dequeued = append(last.dequeued, e)
+		last.dequeued.add(e)
 	}
 }
 
 // absorb adds the undo log of a later mark, as far as it concerns records that this one has.
 func (k *mark) absorb(later *mark) {
-	for _, d := range later.displaced {
+	for d := range later.displaced.all() {
 		if k.log.holds(d.slot.at) {
-			k.displaced = append(k.displaced, d)
+			k.displaced.add(d)
 		}
 	}
-	for _, e := range later.dequeued {
+	for e := range later.dequeued.all() {
 		if k.log.holds(e.at) {
-			k.dequeued = append(k.dequeued, e)
+			k.dequeued.add(e)
 		}
 	}
 }
@@ -133,7 +133,7 @@ func (m *Map) rollBack(pieces []*api.Piece) ([]*segment, bool) {
 // undo takes the Map back to a mark, whose undo log must reach up to now.
 func (m *Map) undo(k *mark) {
 	m.unindexFrom(max(k.log.head, m.log.tail))
-	for _, d := range k.displaced {
+	for d := range k.displaced.all() {
 		m.indexes[d.index].insert(d.slot)
 	}
 	m.log, m.live = k.log, k.live
@@ -142,7 +142,7 @@ func (m *Map) undo(k *mark) {
 		m.log.chunks[last].data = slices.Clip(m.log.chunks[last].data)
 	}
 	m.log.reschedule()
-	for _, e := range k.dequeued {
+	for e := range k.dequeued.all() {
 		m.log.enqueue(e)
 	}
 }

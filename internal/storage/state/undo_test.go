@@ -1,6 +1,7 @@
 package state
 
 import (
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -99,19 +100,15 @@ func TestTheLastAttemptCannotReachTheMapThatWasTakenOver(t *testing.T) {
 func TestAbortedCheckpointsDoNotGrowTheUndoLog(t *testing.T) {
 	s := start(Config{Store: discard{}}, 0, 1, nil)
 	m := s.openMap(t)
-	fill(t, m, 1000, "saved")
+	fill(t, m, 5000, "saved")
 	s.save(t, 1, nil)
 	s.Completed(1)
-	for id := uint64(2); id < 50; id++ {
-		fill(t, m, 1000, strconv.FormatUint(id, 10))
+	for id := uint64(2); id < 20; id++ {
+		fill(t, m, 5000, strconv.FormatUint(id, 10))
 		s.save(t, id, nil)
 		s.Aborted(id, nil)
 	}
-	if len(m.marks) != 2 || len(m.marks[0].displaced) != 1000 {
-		t.Fatalf(
-			"there are %d marks, and the first has %d changes for 1000 keys",
-			len(m.marks),
-			len(m.marks[0].displaced),
-		)
+	if changes := len(slices.Collect(m.marks[0].displaced.all())); len(m.marks) != 2 || changes != 5000 {
+		t.Fatalf("there are %d marks, and the first has %d changes for 5000 keys", len(m.marks), changes)
 	}
 }
