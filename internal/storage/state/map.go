@@ -36,6 +36,11 @@ type Map struct {
 	indexes []index // by key group, from the first of groups
 	// The index has its own random hash, so that no choice of keys can make it slow.
 	seed maphash.Seed
+	// lastRead is where Get last found a key, until the next Put.
+	lastRead struct {
+		x *index
+		i int
+	}
 	// live is the size of the records that the indexes point to.
 	live int64
 
@@ -69,19 +74,38 @@ func (m *Map) Get(key string) (value []byte, ok bool, err error) {
 		return nil, false, m.foreign(key)
 	}
 	i, r := x.find(&m.log, hash, key)
+	m.lastRead.x, m.lastRead.i = x, i
 	return r.value, i >= 0, nil
+}
+
+// findLastRead returns a key's slot and record if Get has just found it, or a nil index. Most keys
+// are put just after they are read, and this saves hashing them again. The slot may have changed
+// since, so it is the record that decides.
+func (m *Map) findLastRead(key string) (*index, int, record) {
+	x, i := m.lastRead.x, m.lastRead.i
+	if x == nil || i < 0 || i >= len(x.slots) || x.slots[i].hash == 0 {
+		return nil, 0, record{}
+	}
+	m.lastRead.i = -1
+	if r := parseRecord(m.log.bytes(x.slots[i].at)); string(r.key) == key {
+		return x, i, r
+	}
+	return nil, 0, record{}
 }
 
 // Put stores a copy of the value.
 func (m *Map) Put(key string, value []byte) error {
-	x, hash := m.locate(key)
+	var hash uint32 // needed only for a new key
+	x, i, old := m.findLastRead(key)
 	if x == nil {
-		return m.foreign(key)
+		if x, hash = m.locate(key); x == nil {
+			return m.foreign(key)
+		}
+		i, old = x.find(&m.log, hash, key)
 	}
 	if size := len(key) + len(value); size > maxEntry {
 		return m.Errorf("key %.80q and its value have %d bytes; the limit is %d", key, size, maxEntry)
 	}
-	i, old := x.find(&m.log, hash, key)
 	// The schedule notices by itself when a time has become later, but not when it has become earlier.
 	if i >= 0 && len(old.value) == len(value) && m.log.offset(x.slots[i].at) >= m.captured &&
 		(!m.timed || timeOf(value) >= timeOf(old.value)) {
