@@ -66,6 +66,16 @@ func (o *outcome) check() error {
 
 // sumJob with halfway set stops reading there, says so, and never confirms a commit.
 func sumJob(spec worker.JobSpec, parallelism int, out *outcome, halfway chan<- struct{}) *worker.Job {
+	openPlain := func(ctx context.Context, t *worker.Task) (*worker.Map[string], error) {
+		return worker.OpenMap(ctx, t, "sums", worker.StringCodec())
+	}
+	return sumJobWith(openPlain, spec, parallelism, out, halfway)
+}
+
+// mapOpener opens the map of sums.
+type mapOpener func(context.Context, *worker.Task) (*worker.Map[string], error)
+
+func sumJobWith(m mapOpener, spec worker.JobSpec, parallelism int, out *outcome, halfway chan<- struct{}) *worker.Job {
 	spec.Name, spec.Interval = "sums", 50*time.Millisecond
 	job := worker.NewJob(spec)
 	numbers := worker.AddSource(job, "numbers", worker.Source[int64]{
@@ -96,7 +106,7 @@ func sumJob(spec worker.JobSpec, parallelism int, out *outcome, halfway chan<- s
 			return nil
 		},
 	})
-	sink := worker.Sink[int64]{Parallelism: parallelism, Open: openSums, Commit: out.commit}
+	sink := worker.Sink[int64]{Parallelism: parallelism, Open: m.openSums, Commit: out.commit}
 	if halfway != nil {
 		sink.Commit = func(context.Context, *worker.Commit) error { return errors.New("left unconfirmed") }
 	}
@@ -106,8 +116,8 @@ func sumJob(spec worker.JobSpec, parallelism int, out *outcome, halfway chan<- s
 
 func keyOf(n int64) string { return fmt.Sprint(n % keys) }
 
-func openSums(ctx context.Context, t *worker.Task, _ *worker.Output[struct{}]) (worker.Handler[int64], error) {
-	sums, mapErr := worker.OpenMap(ctx, t, "sums", worker.StringCodec())
+func (openMap mapOpener) openSums(ctx context.Context, t *worker.Task, _ *worker.Output[struct{}]) (worker.Handler[int64], error) {
+	sums, mapErr := openMap(ctx, t)
 	counts, listErr := worker.OpenList(ctx, t, "counts", worker.Int64Codec())
 	if err := errors.Join(mapErr, listErr); err != nil {
 		return worker.Handler[int64]{}, err

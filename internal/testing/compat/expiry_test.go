@@ -1,0 +1,30 @@
+package compat
+
+import (
+	"archive/zip"
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/coordd/coordd/server"
+	"github.com/coordd/coordd/worker"
+)
+
+func TestAMapInASavepointOfTheFirstReleaseCanBeGivenAnExpiry(t *testing.T) {
+	dir := t.TempDir()
+	packed, err := zip.OpenReader("testdata/v1.zip")
+	must(t, err)
+	must(t, errors.Join(os.CopyFS(dir, packed), packed.Close()))
+
+	out := &outcome{marks: map[string]uint64{}}
+	openExpiring := func(ctx context.Context, t *worker.Task) (*worker.Map[string], error) {
+		return worker.OpenExpiringMap(ctx, t, "sums", worker.StringCodec(), time.Hour)
+	}
+	_, _, cfg := start(t, server.Config{Dev: true})
+	spec := worker.JobSpec{FromSavepoint: filepath.Join(dir, "savepoint")}
+	must(t, sumJobWith(openExpiring, spec, 3, out, nil).Run(patient(t), cfg))
+	must(t, out.check())
+}
