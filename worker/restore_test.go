@@ -27,7 +27,12 @@ type idleJob struct {
 	ended chan error
 }
 
-func startIdle(t *testing.T, nodes int, cfg worker.Config, open func(context.Context, *worker.Task) (textHandler, error)) idleJob {
+func startIdle(
+	t *testing.T,
+	nodes int,
+	cfg worker.Config,
+	open func(context.Context, *worker.Task) (textHandler, error),
+) idleJob {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Minute)
 	j := idleJob{embedded.Start(ctx, t, embedded.Config{Nodes: nodes}), t, ctx, make(chan error, 1)}
@@ -73,7 +78,12 @@ type held struct {
 }
 
 func (h held) write(value string, at time.Time) error {
-	return errors.Join(h.values.Put("key", value), h.values.Put(value, ""), h.timers.Set("key", at), h.timers.Set(value, at))
+	return errors.Join(
+		h.values.Put("key", value),
+		h.values.Put(value, ""),
+		h.timers.Set("key", at),
+		h.timers.Set(value, at),
+	)
 }
 
 func (h held) String() string {
@@ -92,7 +102,12 @@ func TestALeaderChangeRestoresTheCheckpointWhateverTheLastAttemptDoes(t *testing
 			reopened, strayed := make(chan struct{}), make(chan error, 1)
 			j := startIdle(t, 3, worker.Config{}, func(ctx context.Context, task *worker.Task) (textHandler, error) {
 				values, mapErr := worker.OpenMap(ctx, task, "values", texts)
-				timers, err := worker.OpenTimers(ctx, task, "timers", func(context.Context, string, time.Time) error { return nil })
+				timers, err := worker.OpenTimers(
+					ctx,
+					task,
+					"timers",
+					func(context.Context, string, time.Time) error { return nil },
+				)
 				if err := errors.Join(mapErr, err); err != nil {
 					return textHandler{}, err
 				}

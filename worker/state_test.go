@@ -126,7 +126,10 @@ func TestBroadcastRulesReachNewSubtasksAndChangeOnlyForAll(t *testing.T) {
 		}}, errors.Join(known.Put("default", ""), worker.OnBroadcast(task, learn))
 	}
 	both := worker.WithBroadcast(keyed.KeyBy(itself, texts), all, numbers)
-	out := workertest.AddOutput(worker.Add(both, "op", worker.Operator[string, string]{Parallelism: 2, Open: open}), "out")
+	out := workertest.AddOutput(
+		worker.Add(both, "op", worker.Operator[string, string]{Parallelism: 2, Open: open}),
+		"out",
+	)
 	h.Start(job)
 	rules.Send(1, 2, 3)
 	h.Rescale("op", 5)

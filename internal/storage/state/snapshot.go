@@ -156,6 +156,9 @@ func (s *Snapshot) inline(blobs []*blob) (rest []*blob) {
 }
 
 func (s *Snapshot) store(ctx context.Context, blobs []*blob) error {
+	if len(blobs) == 0 {
+		return nil
+	}
 	cfg := s.keeper.cfg
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(transfers)

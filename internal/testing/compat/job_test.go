@@ -116,7 +116,11 @@ func sumJobWith(m mapOpener, spec worker.JobSpec, parallelism int, out *outcome,
 
 func keyOf(n int64) string { return fmt.Sprint(n % keys) }
 
-func (openMap mapOpener) openSums(ctx context.Context, t *worker.Task, _ *worker.Output[struct{}]) (worker.Handler[int64], error) {
+func (openMap mapOpener) openSums(
+	ctx context.Context,
+	t *worker.Task,
+	_ *worker.Output[struct{}],
+) (worker.Handler[int64], error) {
 	sums, mapErr := openMap(ctx, t)
 	counts, listErr := worker.OpenList(ctx, t, "counts", worker.Int64Codec())
 	if err := errors.Join(mapErr, listErr); err != nil {
