@@ -22,7 +22,8 @@ RACE ?= $(shell $(GO) list -race runtime/race >/dev/null 2>&1 && echo -race)
 
 LDFLAGS := $(if $(VERSION),-X github.com/coordd/coordd/internal/version.Version=$(VERSION))
 
-.PHONY: flink test-flink demo-flink bench-flink api-tools check-api baselines bench bench-pipe bench-connectors pipe-drill format build-lake install-lake test-lake build install dist check-packages test linter lint generate demo demo-lake lint-python failover rolling-restart partition sim mutants fuzz chaos test-s3 test-upgrade test-connectors test-kubernetes test-ui test-python test-postgres help
+# Every target is a command, and none a file.
+.PHONY: $(shell awk -F : '/^[a-z0-9-]+:( |$$)/ { print $$1 }' Makefile)
 
 build: ## Write bin/coordd
 	CGO_ENABLED=0 $(GO) build -trimpath -ldflags '$(LDFLAGS)' -o bin/coordd ./cmd/coordd
@@ -39,6 +40,9 @@ install-lake: install ## Install coordd-lake too
 dist: ## Write archives for Linux and macOS, with checksums, to dist/ (VERSION=v PLATFORMS=os/arch)
 	GO='$(GO)' scripts/dist.sh
 
+python: ## Write a wheel of the Python package for each platform to dist/ (VERSION=v PLATFORMS=os/arch)
+	GO='$(GO)' scripts/python-wheels.sh
+
 check-packages: ## Run the last commit from an archive, from a clone and from another module
 	scripts/check-packages.sh
 
@@ -53,13 +57,12 @@ lint: linter ## Run golangci-lint, go vet and shellcheck
 	$(GO) vet $(PACKAGES)
 	$(GO) -C lake vet ./...
 	$(TOOLS)/golangci-lint run --allow-serial-runners --build-tags python,upgrade,connectors,flink \
-		./examples/python ./internal/testing/... ./connector/...
+		./examples/python ./internal/python ./internal/testing/... ./connector/...
 	for module in $(MODULES); do (cd $$module && "$(CURDIR)/$(TOOLS)/golangci-lint" run --allow-serial-runners --build-tags connectors) || exit; done
 	shellcheck --external-sources --source-path=SCRIPTDIR scripts/*.sh deploy/*.sh .ci/run
 
-lint-python: ## Run ruff
-	test -x bin/ruff/bin/ruff || { python3 -m venv bin/ruff && bin/ruff/bin/pip install -q ruff==0.17.8; }
-	bin/ruff/bin/ruff check --no-cache --line-length 120 lake
+lint-python: ## Run ruff on all Python, and mypy on the package
+	scripts/lint-python.sh
 
 format: linter ## Format the Go code, to 120 columns
 	$(TOOLS)/golangci-lint fmt
@@ -134,10 +137,11 @@ bench: build ## Measure against a bare Raft commit and etcd, on an idle machine 
 bench-pipe: ## Time coordd pipe against GNU parallel and Miller, on an idle machine
 	$(MAKE) bench ONLY='bare pipe-start pipe-lines pipe-csv pipe-memory'
 
-bench-connectors: build ## Time the connectors against franz-go, Debezium and DuckDB, on an idle machine
+bench-connectors: build build-lake ## Time the connectors against franz-go, Debezium, DuckDB and Flink, on an idle machine
 	$(GO) run ./internal/testing/benchconnectors/kafka
 	$(GO) run ./internal/testing/benchconnectors/postgres
 	$(GO) -C lake test -tags connectors -run '^$$' -bench JSONLinesToParquet -benchtime 5x ./cmd/coordd-lake
+	$(GO) run ./internal/testing/benchconnectors/iceberg
 
 flink: ## Write dist/coordd-flink.jar, for Flink's lib directory (needs Java 17 and Maven)
 	mvn -q -B -f flink package -Dmaven.test.skip
@@ -152,11 +156,18 @@ demo-flink: build ## Kill the leading JobManager under a Flink job, and check it
 bench-flink: build ## Measure Flink on coordd against Flink on ZooKeeper, on an idle machine
 	$(GO) run ./internal/testing/flinktest/bench
 
+bench-python: build build-lake ## Time the Python package against Bytewax and PyFlink, on an idle machine (needs Java 17)
+	scripts/bench-python.sh
+
 test-ui: ## Drive the dashboard in headless Chromium and Firefox
 	$(GO) -C internal/node/dashboard/uitest test -count=1 -timeout 10m .
 
-test-python: ## Run the Python worker, and the calls in docs/protocol.md
+test-python: build build-lake ## Test the Python package from a wheel (needs PostgreSQL; PYTHON=path)
 	scripts/test-python.sh
+	$(GO) test -tags python -count=1 -run PostgreSQL ./internal/python
+
+test-protocol: ## Run the worker in examples/python, and the calls in docs/protocol.md
+	scripts/test-protocol.sh
 
 test-postgres: ## Run the PostgreSQL sink against a real server
 	scripts/test-postgres.sh

@@ -17,5 +17,6 @@ var mutants = slices.Concat(
 	storageMutants,
 	stateMutants,
 	splitMutants,
+	pythonMutants,
 	tableMutants,
 )
