@@ -11,6 +11,8 @@ import (
 
 // feed is an Input of any type.
 type feed interface {
+	// opening reports whether the source has yet to begin its reading, after a start or a restore.
+	opening() bool
 	// behind reports whether the job has yet to take some records.
 	behind() bool
 	end()
@@ -36,7 +38,7 @@ func AddInput[T any](h *Harness, job *worker.Job, name string) (*Input[T], worke
 	h.inputs = append(h.inputs, in)
 	return in, worker.AddSource(job, name, worker.Source[T]{
 		Discover: func(context.Context) ([]worker.Split, error) { return []worker.Split{{ID: name}}, nil },
-		Read:     in.read,
+		Open:     in.open,
 	})
 }
 
@@ -53,6 +55,24 @@ func (in *Input[T]) Send(records ...T) {
 	}
 	in.changed.Fire()
 	in.harness.settle()
+}
+
+// open holds the records back until the checkpoint that follows each restore is complete. Otherwise chance would decide
+// which of them that checkpoint has.
+func (in *Input[T]) open(context.Context, *worker.Task) (worker.SourceHandler[T], error) {
+	checkpointed := make(chan struct{})
+	release := sync.OnceFunc(func() { close(checkpointed) })
+	return worker.SourceHandler[T]{
+		Completed: func(context.Context, uint64, []worker.Position) error { release(); return nil },
+		Read: func(ctx context.Context, r *worker.Reader[T]) error {
+			select {
+			case <-checkpointed:
+				return in.read(ctx, r)
+			case <-ctx.Done():
+				return ctx.Err()
+			}
+		},
+	}, nil
 }
 
 func (in *Input[T]) read(ctx context.Context, r *worker.Reader[T]) error {
@@ -84,10 +104,16 @@ func (in *Input[T]) read(ctx context.Context, r *worker.Reader[T]) error {
 	}
 }
 
+func (in *Input[T]) opening() bool {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	return !in.ended && (in.reading == nil || in.reading.Err() != nil)
+}
+
 func (in *Input[T]) behind() bool {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	return !in.ended && (in.reading == nil || in.reading.Err() != nil || in.emitted < len(in.records))
+	return !in.ended && in.emitted < len(in.records)
 }
 
 func (in *Input[T]) end() {

@@ -3,7 +3,6 @@ package workertest
 import (
 	"context"
 	"sync"
-	"time"
 
 	"github.com/hashicorp/go-hclog"
 
@@ -23,7 +22,6 @@ type process struct {
 
 	mu       sync.Mutex
 	attempts map[taskID]*task.Attempt // the latest of each task
-	killed   bool
 }
 
 type taskID struct {
@@ -44,7 +42,7 @@ func (h *Harness) startProcess() *process {
 	go func() {
 		defer end()
 		p.err = h.job.Run(ctx, worker.Config{
-			Addrs: []string{h.addr}, EdgeListen: inprocess.AnyPort, Log: log, HandOverTimeout: time.Nanosecond,
+			Addrs: []string{h.addr}, EdgeListen: inprocess.AnyPort, Log: log,
 		})
 	}()
 	return p
@@ -53,9 +51,7 @@ func (h *Harness) startProcess() *process {
 func (p *process) started(head string, index int, a *task.Attempt) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.attempts[taskID{head, index}] = a; p.killed {
-		a.Cancel()
-	}
+	p.attempts[taskID{head, index}] = a
 }
 
 func (p *process) failed(err error) {
@@ -87,14 +83,8 @@ func (p *process) failure() error {
 	return nil
 }
 
-// kill ends the attempts first, so that none takes part in the checkpoint with which Run tries to hand over.
+// kill ends the worker, which in a rig hands nothing over.
 func (p *process) kill() {
-	p.mu.Lock()
-	p.killed = true
-	for _, a := range p.attempts {
-		a.Cancel()
-	}
-	p.mu.Unlock()
 	p.cancel()
 	<-p.ended.Done()
 }

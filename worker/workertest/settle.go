@@ -85,7 +85,8 @@ func (h *Harness) atRest(ctx context.Context) bool {
 	}
 	// While an operator waits for its calls, what stands before it may have to wait too.
 	full := slices.ContainsFunc(attempts, (*task.Attempt).Full)
-	if !full && (len(status.Pending) > 0 || slices.ContainsFunc(h.inputs, feed.behind)) {
+	if slices.ContainsFunc(h.inputs, feed.opening) ||
+		!full && (len(status.Pending) > 0 || slices.ContainsFunc(h.inputs, feed.behind)) {
 		return false
 	}
 	for _, a := range attempts {

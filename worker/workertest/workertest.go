@@ -9,11 +9,11 @@
 //	h.Advance(time.Hour)
 //	got := h.Records()
 //
-// The job runs on the real runtime, under a private node that opens no port. It takes a checkpoint when it starts,
-// resumes or is rescaled, and otherwise only when the test asks.
+// The job runs on the real runtime, under a private node that opens no port. It takes a checkpoint after each start
+// or restore, before an [Input] goes on, and otherwise only when the test asks.
 //
-// Each method returns when the job is at rest: all that was sent is handled, and all due timers have fired. It
-// does not wait for a source of your own, or for the calls of [worker.AddCalls]: use [Harness.Await] for those.
+// Each method returns when the job is at rest: all that was sent is handled, and all due timers have fired. It does not
+// wait for a source of your own, or for the calls of [worker.AddCalls]: use [Harness.Await] for those.
 //
 // If the job fails, so does the test, unless [Harness.Failure] expects that. Call all methods from the test's
 // goroutine. For leader changes and coordinators of your own, use package servertest.

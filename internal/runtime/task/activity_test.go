@@ -33,7 +33,7 @@ func runAndWatch(t *testing.T, job *worker.Job, heads ...string) map[string]*tas
 	})
 	ended := make(chan error)
 	go func() {
-		ended <- job.Run(ctx, worker.Config{Addrs: []string{node.Addr()}, Log: hclog.NewNullLogger(), HandOverTimeout: 1})
+		ended <- job.Run(ctx, worker.Config{Addrs: []string{node.Addr()}, Log: hclog.NewNullLogger()})
 	}()
 	t.Cleanup(func() { <-ended; _ = node.Close() })
 	attempts := map[string]*task.Attempt{}

@@ -6,7 +6,8 @@ import (
 	"github.com/coordd/coordd/internal/runtime/clock"
 )
 
-// Rig is how package workertest takes hold of a worker. A real worker has none.
+// Rig is how package workertest takes hold of a worker. A real worker has none. A worker in a rig
+// hands no work over when its context ends.
 type Rig struct {
 	Clock clock.Clock
 	// Started is told of each attempt, with the head of its chain.
