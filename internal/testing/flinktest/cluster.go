@@ -134,11 +134,6 @@ func (c *Cluster) AddJobManager(job ...string) (p *harness.Process, err error) {
 	return p, err
 }
 
-// AddTaskManager starts a TaskManager.
-func (c *Cluster) AddTaskManager() (*harness.Process, error) {
-	return c.java("taskmanager", nil, "runtime.taskexecutor.TaskManagerRunner", "--configDir", c.Path(""))
-}
-
 // Start starts a TaskManager, which it returns, and JobManagers as AddJobManager does. It does not wait for them.
 func (c *Cluster) Start(jobManagers int, job ...string) (*harness.Process, error) {
 	for range jobManagers {
@@ -146,7 +141,11 @@ func (c *Cluster) Start(jobManagers int, job ...string) (*harness.Process, error
 			return nil, err
 		}
 	}
-	return c.AddTaskManager()
+	var application []string
+	if len(job) > 0 {
+		application = []string{c.jars.Jobs}
+	}
+	return c.java("taskmanager", application, "runtime.taskexecutor.TaskManagerRunner", "--configDir", c.Path(""))
 }
 
 // Flink runs the program behind bin/flink, and returns all that it printed.

@@ -9,7 +9,10 @@ import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
 import org.apache.flink.runtime.leaderelection.LeaderInformation;
 import org.apache.flink.runtime.leaderretrieval.DefaultLeaderRetrievalService;
+import org.apache.flink.runtime.leaderretrieval.LeaderRetrievalDriver;
+import org.apache.flink.runtime.leaderretrieval.LeaderRetrievalEventHandler;
 import org.apache.flink.runtime.leaderretrieval.LeaderRetrievalService;
+import org.apache.flink.runtime.rpc.FatalErrorHandler;
 import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.JsonNode;
 import org.apache.flink.util.concurrent.ExecutorThreadFactory;
 
@@ -22,7 +25,7 @@ final class Addresses {
     /** Calls Flink, which takes its own locks, away from the stream's thread and from the caller's. */
     private final ExecutorService inOrder =
             Executors.newSingleThreadExecutor(new ExecutorThreadFactory("coordd-addresses"));
-    private final Set<Runnable> retrievers = ConcurrentHashMap.newKeySet();
+    private final Set<Retriever> retrievers = ConcurrentHashMap.newKeySet();
     private volatile Map<String, LeaderInformation> published = Map.of();
 
     Addresses(Nodes nodes) {
@@ -31,18 +34,11 @@ final class Addresses {
     }
 
     LeaderRetrievalService retriever(String component) {
-        return new DefaultLeaderRetrievalService((flink, onFatalError) -> {
-            // Flink ignores an address that it has already.
-            Runnable tell = () -> {
-                try {
-                    flink.notifyLeaderAddress(published.getOrDefault(component, LeaderInformation.empty()));
-                } catch (RuntimeException e) {
-                    onFatalError.onFatalError(e);
-                }
-            };
-            retrievers.add(tell);
-            inOrder.execute(tell);
-            return () -> retrievers.remove(tell);
+        return new DefaultLeaderRetrievalService((flink, onError) -> {
+            Retriever retriever = new Retriever(component, flink, onError);
+            retrievers.add(retriever);
+            inOrder.execute(retriever::tell);
+            return retriever;
         });
     }
 
@@ -54,12 +50,44 @@ final class Addresses {
         }
         if (!now.equals(published)) {
             published = now;
-            inOrder.execute(() -> retrievers.forEach(Runnable::run));
+            inOrder.execute(() -> retrievers.forEach(Retriever::tell));
         }
     }
 
     void close() {
         watch.close();
         inOrder.shutdownNow();
+    }
+
+    /** Tells one part of Flink where one component is. */
+    private final class Retriever implements LeaderRetrievalDriver {
+        private final String component;
+        private final LeaderRetrievalEventHandler flink;
+        private final FatalErrorHandler onError;
+
+        Retriever(String component, LeaderRetrievalEventHandler flink, FatalErrorHandler onError) {
+            this.component = component;
+            this.flink = flink;
+            this.onError = onError;
+        }
+
+        /** Flink ignores an address that it has already. */
+        void tell() {
+            try {
+                flink.notifyLeaderAddress(published.getOrDefault(component, LeaderInformation.empty()));
+            } catch (RuntimeException e) {
+                onError.onFatalError(e);
+            }
+        }
+
+        @Override
+        public void close() {
+            retrievers.remove(this);
+        }
+
+        @Override
+        public String toString() {
+            return "coordd's address of " + component;
+        }
     }
 }
