@@ -78,18 +78,11 @@ func startServer(owner *harness.Cluster, jars string, id int, config string) (*h
 		os.MkdirAll(filepath.Join(owner.Config.Dir, "logs"), 0o755),
 		os.MkdirAll(dir, 0o755),
 		os.WriteFile(filepath.Join(dir, "myid"), fmt.Append(nil, id), 0o644),
-		os.WriteFile(filepath.Join(dir, "zoo.cfg"), []byte(config+"dataDir="+dir+"\n"), 0o644),
-		os.WriteFile(filepath.Join(dir, "logback.xml"), []byte(zooKeeperLogSettings), 0o644))
+		os.WriteFile(filepath.Join(dir, "zoo.cfg"), []byte(config+"dataDir="+dir+"\n"), 0o644))
 	if err != nil {
 		return nil, err
 	}
 	// The heap is that of zkServer.sh.
-	return owner.Spawn(name, "java", "-Xmx1000m", "-Djava.net.preferIPv4Stack=true",
-		"-Dlogback.configurationFile="+filepath.Join(dir, "logback.xml"), "-cp", filepath.Join(jars, "*"),
+	return owner.Spawn(name, "java", "-Xmx1000m", "-Djava.net.preferIPv4Stack=true", "-cp", filepath.Join(jars, "*"),
 		"org.apache.zookeeper.server.quorum.QuorumPeerMain", filepath.Join(dir, "zoo.cfg"))
 }
-
-const zooKeeperLogSettings = `<configuration>
-  <appender name="C" class="ch.qos.logback.core.ConsoleAppender"><encoder><pattern>%d %p %m%n</pattern></encoder></appender>
-  <root level="INFO"><appender-ref ref="C"/></root>
-</configuration>`
