@@ -50,16 +50,25 @@ func (c *Cluster) Cancel(ctx context.Context, job string) error {
 	return err
 }
 
-// rest calls the JobManager that was last granted leadership.
+// rest calls the JobManager that was last granted leadership, once that knows that it leads.
 func (c *Cluster) rest(ctx context.Context, method, route, contentType string, body io.Reader, answer any) error {
-	if _, err := c.Await(ctx, Granted, time.Time{}, 1); err != nil {
-		return err
-	}
-	grants, err := c.Events(Granted, time.Time{})
+	var leader string
+	err := Until(ctx, "a JobManager that serves requests", func() (bool, error) {
+		grants, err := c.Events(Granted, time.Time{})
+		if len(grants) == 0 {
+			return false, err
+		}
+		leader = grants[len(grants)-1].URL
+		return call(ctx, http.MethodGet, leader+"/overview", "application/json", http.NoBody, &struct{}{}) == nil, nil
+	})
 	if err != nil {
 		return err
 	}
-	req, err := http.NewRequestWithContext(ctx, method, grants[len(grants)-1].URL+route, body)
+	return call(ctx, method, leader+route, contentType, body, answer)
+}
+
+func call(ctx context.Context, method, url, contentType string, body io.Reader, answer any) error {
+	req, err := http.NewRequestWithContext(ctx, method, url, body)
 	if err != nil {
 		return err
 	}
@@ -71,7 +80,7 @@ func (c *Cluster) rest(ctx context.Context, method, route, contentType string, b
 	defer resp.Body.Close()
 	if resp.StatusCode >= 300 {
 		text, _ := io.ReadAll(resp.Body) // The status is the error, with or without its text.
-		return fmt.Errorf("%s %s: %s: %s", method, route, resp.Status, text)
+		return fmt.Errorf("%s %s: %s: %s", method, url, resp.Status, text)
 	}
 	return json.NewDecoder(resp.Body).Decode(answer)
 }
