@@ -70,6 +70,9 @@ def reader(format: str) -> Callable[[bytes], list[Any]]:
     """Return what decodes the columns of a connector."""
     if format == "lines":
         return _decode_lines
+    if format in ("csv", "tsv"):
+        # The runtime makes a number of each field that looks like one. As text, 1.10 keeps its digits.
+        return lambda column: json.loads(column, parse_int=str, parse_float=str)
     codec = JSON if format in _JSON_FORMATS else BYTES if format == "bytes" else MESSAGE
     return lambda column: decode(column, codec)
 

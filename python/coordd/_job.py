@@ -141,7 +141,7 @@ class Job:
 
         Args:
             standalone: Run with no cluster, and keep the job in this directory. Run again to go on.
-            listen: Under `standalone`, a HOST:PORT for the dashboard and the command line.
+            listen: Under `standalone`, a HOST:PORT on loopback for the dashboard and the command line.
             addr: Nodes of the cluster, separated by commas, in place of COORDD_ADDR.
 
         Returns:
@@ -150,6 +150,8 @@ class Job:
         Raises:
             JobFailed, Refused, or another Error.
         """
+        if listen is not None and not re.fullmatch(r"(127(\.\d+){3}|localhost|\[::1\]):\d+", listen):
+            raise ValueError(f'listen is {listen!r}; use a loopback address such as "127.0.0.1:7400", or run a cluster')
         with self._worker(standalone=_path(standalone), listen=listen, addr=addr) as worker:
             return worker.wait()
 

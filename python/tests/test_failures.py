@@ -149,5 +149,7 @@ def test_mistakes_in_the_declaration_raise_at_once() -> None:
         stream.sink("out")
     with pytest.raises(ValueError, match="interval is 0"):
         coordd.Job("declared", interval=0)
+    with pytest.raises(ValueError, match="loopback"):
+        job.run(standalone="state", listen="7400")
     with pytest.raises(ValueError, match="a path is empty"):
         job.run(standalone="")

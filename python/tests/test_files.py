@@ -38,6 +38,11 @@ def test_csv_becomes_dicts_and_back() -> None:
     assert (Path(rejected["file"]).name, base64.b64decode(rejected["value"])) == ("in.csv", b"2")
 
 
+def test_csv_fields_are_text_as_the_file_has_them() -> None:
+    Path("in.csv").write_text("a,b,c,d,e\n1.10,007,-0,1e3,\n")
+    assert collect(lambda job: job.read("in.csv", "csv")) == [{"a": "1.10", "b": "007", "c": "-0", "d": "1e3", "e": ""}]
+
+
 def test_a_malformed_record_fails_the_job_and_the_advice_leads_on() -> None:
     def run(revision: int, rejects: str | None) -> None:
         job = coordd.Job("malformed", revision=revision)

@@ -27,6 +27,14 @@ def wait_for_progress(worker: Script) -> Family:
     return Family(worker.pid)
 
 
+def finish(worker: Script) -> tuple[int, str]:
+    """Wait for as long as output keeps coming. On a busy machine the example's many sleeps take minutes."""
+    while worker.poll() is None:
+        before = len(parts())
+        until("more output", lambda before=before: len(parts()) > before or worker.poll() is not None)
+    return worker.result()
+
+
 def test_the_example_is_short_and_runs_from_the_wheel_alone() -> None:
     assert len(TEXT.splitlines()) < 25
     assert shutil.which("go") is None
@@ -41,9 +49,9 @@ def test_standalone_output_is_exact_through_kills(scripts: Scripts) -> None:
         os.kill(getattr(family, victim), signal.SIGKILL)
         assert worker.wait() != 0
         until(f"all processes to follow the {victim}", family.is_gone)
-    assert scripts.python(TEXT).result() == (0, "")
+    assert finish(scripts.python(TEXT)) == (0, "")
     assert output() == EXPECTED
-    assert os.listdir("out") and not [name for name in os.listdir("out") if not name.startswith("part-")]
+    assert sorted(Path("out").iterdir()) == parts()
 
 
 def test_output_on_a_cluster_is_exact_through_kills(scripts: Scripts, cluster: Cluster) -> None:
@@ -59,6 +67,6 @@ def test_output_on_a_cluster_is_exact_through_kills(scripts: Scripts, cluster: C
     wait_for_progress(worker)
     worker.kill()
 
-    assert scripts.python(TEXT).result()[0] == 0
+    assert finish(scripts.python(TEXT))[0] == 0
     assert output() == EXPECTED
     assert not Path("state").exists()
