@@ -58,6 +58,7 @@ func (s *stream) deploy(deploy *api.LeaderMessage_Deploy) error {
 		if old := s.byTask[p.task]; old != nil {
 			s.remove(old)
 		}
+		s.pace()
 		p.Attempt = task.Start(s.env, deploy, d, r.edges, s.latest[p.task])
 		s.attempts[p.key], s.byTask[p.task], s.latest[p.task] = p, p, p.Attempt
 		r.attempts = append(r.attempts, p)
@@ -69,6 +70,7 @@ func (s *stream) deploy(deploy *api.LeaderMessage_Deploy) error {
 func (s *stream) each(ids []*api.AttemptID, do func(*placed)) {
 	for _, id := range ids {
 		if p := s.attempts[keyOf(id)]; p != nil {
+			s.pace()
 			do(p)
 		}
 	}
@@ -96,6 +98,7 @@ func (r *region) close() {
 // end by themselves, so they move to s.ending.
 func (s *stream) completed(m *api.LeaderMessage_Completed) {
 	for _, p := range s.attempts {
+		s.pace()
 		p.CommittedBelow(m.CommittedBelow) // first, because the last completion ends the attempt
 		p.Completed(m.Checkpoint)
 		if p.Ending() {
