@@ -6,7 +6,6 @@ import (
 	"github.com/coordd/coordd/api"
 	"github.com/coordd/coordd/checkpoint"
 	"github.com/coordd/coordd/internal/model/counter"
-	"github.com/coordd/coordd/internal/model/format"
 	"github.com/coordd/coordd/internal/model/residue"
 	"github.com/coordd/coordd/internal/storage/state"
 )
@@ -23,7 +22,7 @@ func (a *Attempt) open(
 	env, chain := a.env, a.chain
 	chain.keeper = state.NewKeeper(state.Config{
 		Store: env.Store, Cluster: env.Cluster, Job: env.Job, InlineLimit: int(deploy.InlineLimit), Previous: previous,
-		Format: format.Highest,
+		Format: env.Format, Account: env.Budget.Open(a.life.ctx, a.failOverBudget),
 	})
 	if err := a.life.ctx.Err(); err != nil {
 		return err
@@ -49,6 +48,13 @@ func (a *Attempt) open(
 	}
 	a.link.announceRunning(registration)
 	return nil
+}
+
+// failOverBudget fails the job, even if user code drops the error. After a restart the state would only grow again.
+func (a *Attempt) failOverBudget(err error) error {
+	err = Fatal(err)
+	a.life.fail(err)
+	return err
 }
 
 func (a *Attempt) newSubtask(
