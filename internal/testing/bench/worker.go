@@ -161,7 +161,7 @@ func openStep(ctx context.Context, t *worker.Task, out *worker.Output[int64]) (w
 func (s shape) openFiles(_ context.Context, t *worker.Task, _ *worker.Output[struct{}]) (worker.Handler[int64], error) {
 	var ids []string
 	made := 0
-	content := make([]byte, 33<<10) // too much to be inline
+	content := make([]byte, 4<<10)
 	write := func(_ context.Context, w io.Writer) error {
 		_, err := w.Write(content)
 		return err
