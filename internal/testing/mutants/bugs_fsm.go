@@ -34,6 +34,14 @@ var fsmMutants = []mutant{
 		bad:  "a.Start == b.Start &&",
 	},
 	{
+		name:  "ack-overtakes-work",
+		bug:   "a small snapshot is acknowledged while an earlier one's output is being prepared",
+		file:  "internal/runtime/task/acknowledger.go",
+		tests: "Abort|Commit|Prepare",
+		good:  "len(snap.work) == 0 && a.idle() &&",
+		bad:   "len(snap.work) == 0 &&",
+	},
+	{
 		name: "pending-is-garbage", bug: "the files of a pending checkpoint count as garbage",
 		file: "fsm/garbage.go", tests: "Garbage",
 		good: "parsed.Checkpoint < j.record.FirstId",
