@@ -221,7 +221,7 @@ func FuzzStream(f *testing.F) {
 				t.Fatal("the stream ended without an error")
 			}
 		}
-		for it, ok := r.Inbox("to", 0).take(true); ok; it, ok = r.Inbox("to", 0).take() {
+		for it, ok := r.Inbox("to", 0).take(true); ok; it, ok = r.Inbox("to", 0).take(true) {
 			for record := range it.Records() {
 				_, _ = io.Discard.Write(record)
 			}
