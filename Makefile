@@ -101,6 +101,9 @@ pipe-drill: build ## Kill workers and leaders under each of pipe's formats and m
 partition: build ## Cut the network under a job (Linux, as root)
 	scripts/partition.sh
 
+calm: build ## Fail on an election under load or a bad network (Linux; ONLY='cores disk delay' DURATION=seconds)
+	for hardship in $(or $(ONLY),cores disk delay); do scripts/calm.sh $$hardship $(or $(DURATION),600) || exit; done
+
 sim: ## Run the simulator (SEED=n RUNS=n)
 	$(GO) run ./internal/testing/sim/cmd -seed $(or $(SEED),1) -runs $(or $(RUNS),2000)
 

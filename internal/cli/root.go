@@ -16,8 +16,6 @@ import (
 	"syscall"
 
 	"github.com/spf13/cobra"
-
-	"github.com/coordd/coordd/internal/version"
 )
 
 func newRoot() *cobra.Command {
@@ -40,8 +38,7 @@ func newRoot() *cobra.Command {
 	root.Example = `  coordd demo            # three nodes, a job, and leaders killed under it
   coordd serve --dev     # one node, ready for work
   coordd pipe --job upper --from in --to out -- tr a-z A-Z`
-	root.Version = version.String()
-	root.SetVersionTemplate("coordd {{.Version}}\n")
+	addVersionFlag(root)
 	root.SilenceErrors, root.SilenceUsage = true, true
 	root.SetFlagErrorFunc(flagError)
 	root.CompletionOptions.DisableDefaultCmd = true

@@ -22,6 +22,9 @@ import (
 const (
 	// grace is how long a holder has to come back after it has ended its stream.
 	grace = 200 * time.Millisecond
+	// searchTime is what a holder gets beside its timeout to find a new leader of coordd. It may first wait 3 s for
+	// an answer from the old one, if that is frozen.
+	searchTime = 4 * time.Second
 	// maxStandbySilence keeps a paused standby from winning, which would leave the election idle for its timeout.
 	maxStandbySilence = 3 * time.Second
 
@@ -68,7 +71,7 @@ func New(state *election.State) *Contest {
 	c := &Contest{state: state, fields: map[string]*field{}}
 	for _, name := range state.Names() {
 		if holder := state.Grant(name).Holder; holder != nil {
-			c.fields[name] = &field{contenders: []*Contender{{Contender: holder}}}
+			c.fields[name] = &field{contenders: []*Contender{{Contender: holder, silent: -searchTime}}}
 		}
 	}
 	return c
@@ -201,7 +204,7 @@ func (c *Contest) Status(name string, withRecords bool) *api.ElectionStatus {
 	for _, contender := range c.fields[name].contenders {
 		shown := &api.ContenderStatus{
 			Id: contender.Id, Name: contender.Name,
-			Attached: contender.streams > 0, SilentMillis: uint32(contender.silent.Milliseconds()),
+			Attached: contender.streams > 0, SilentMillis: uint32(max(0, contender.silent.Milliseconds())),
 		}
 		if contender.Id == status.Holder.GetId() {
 			status.Holder = shown

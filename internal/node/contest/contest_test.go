@@ -80,7 +80,7 @@ func TestANewLeaderGivesTheHolderItsWholeTimeout(t *testing.T) {
 	s.pass(defaultTimeout-1, "one")
 	s.Contest = New(s.state)
 	s.attach("two")
-	s.pass(defaultTimeout-1, "one", "two")
+	s.pass(searchTime+defaultTimeout-1, "one", "two")
 	s.pass(1, "two")
 	s.Resign("e", "two")
 	s.pass(0, "")

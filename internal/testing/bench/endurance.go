@@ -1,23 +1,17 @@
 package main
 
 import (
-	"context"
 	"errors"
 	"fmt"
-	"runtime"
 	"slices"
-	"sync"
 	"time"
-
-	"github.com/coordd/coordd/api"
 )
 
 const (
 	soakCheckpoints = 200_000
 	soakSteps       = 40
 	// plateau is how far the second half's peak may pass the first half's.
-	plateau        = 1.25
-	saturationTime = 10 * time.Minute
+	plateau = 1.25
 )
 
 // soak fails unless the data directories and the memory of the nodes stop growing.
@@ -65,40 +59,4 @@ func (st *stage) footprint() (disk, resident float64, err error) {
 		disk, resident = max(disk, mebibytesUnder(n.DataDir)), max(resident, mib)
 	}
 	return disk, resident, nil
-}
-
-// saturate fails if a saturated machine causes an election, which shows as a new epoch.
-func (b *bench) saturate() error {
-	return b.withJobs(2, counterJob, func(st *stage) error {
-		before, err := st.jobs()
-		if err != nil {
-			return err
-		}
-		ctx, cancel := context.WithTimeout(st.ctx, saturationTime)
-		defer cancel()
-		threads := 4 * runtime.NumCPU()
-		defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(threads))
-		var burners sync.WaitGroup
-		for range threads {
-			burners.Go(func() {
-				for ctx.Err() == nil { //nolint:revive // Spinning is the point.
-				}
-			})
-		}
-		burners.Wait()
-		after, err := st.Client.Jobs().GetJob(st.ctx, &api.GetJobRequest{Job: "job-0"})
-		if err != nil {
-			return err
-		}
-		restores := after.Summary.Epoch - before[0].Epoch
-		row(
-			fmt.Sprintf("%v beside %d spinning threads", saturationTime, threads),
-			fmt.Sprintf("%d elections, %d checkpoints", restores,
-				after.Summary.LastCheckpoint.Id-before[0].LastCheckpoint.Id),
-		)
-		if restores > 0 {
-			return errors.New("the leader did not keep its term")
-		}
-		return nil
-	})
 }

@@ -62,7 +62,6 @@ var measures = []struct {
 	{name: "pipe-memory", run: (*bench).measurePipeMemory},
 	{name: "widest-unchained", run: (*bench).measureWidestUnchained, long: true},
 	{name: "soak", run: (*bench).soak, long: true},
-	{name: "calm", run: (*bench).saturate, long: true},
 }
 
 func main() {
