@@ -2,13 +2,18 @@ package io.coordd.flink;
 
 import java.io.IOException;
 import java.io.Serializable;
+import java.util.ArrayList;
 import java.util.Collection;
+import java.util.List;
 import java.util.Locale;
+import java.util.Objects;
 import java.util.concurrent.Executor;
 import java.util.concurrent.atomic.AtomicReference;
 import java.util.function.Function;
 import org.apache.flink.api.common.JobID;
 import org.apache.flink.configuration.Configuration;
+import org.apache.flink.core.fs.FileStatus;
+import org.apache.flink.core.fs.FileSystem;
 import org.apache.flink.core.fs.Path;
 import org.apache.flink.runtime.blob.BlobUtils;
 import org.apache.flink.runtime.checkpoint.CheckpointIDCounter;
@@ -156,14 +161,49 @@ abstract class HaServices extends AbstractHaServices {
     /** Flink calls this when an application has ended. If it throws, Flink keeps its own files too. */
     @Override
     protected final void internalCleanup() throws Exception {
-        grant().removeAll("");
-        files.getFileSystem().delete(files, true);
+        remove("", files);
     }
 
     @Override
     protected final void internalCleanupJobData(JobID job) throws Exception {
-        grant().removeAll(keysOf(job));
-        files.getFileSystem().delete(new Path(files, keysOf(job)), true);
+        remove(keysOf(job), new Path(files, keysOf(job)));
+    }
+
+    /**
+     * Removes the records with a prefix, and then their directory's files. It lists the files first: after the removal
+     * this process may pause and be deposed, and what the next leader writes in the directory must stay.
+     */
+    private void remove(String prefix, Path directory) throws Exception {
+        FileSystem storage = directory.getFileSystem();
+        List<Path> plain = new ArrayList<>();
+        List<Path> directories = new ArrayList<>();
+        if (storage.exists(directory)) {
+            list(storage, directory, plain, directories);
+        }
+        grant().removeAll(prefix);
+        for (Path file : plain) {
+            storage.delete(file, false);
+        }
+        for (Path emptied : directories) {
+            try {
+                storage.delete(emptied, false);
+            } catch (IOException e) {
+                logger.debug("{} stays, and may hold the next leader's files: {}", emptied, e.toString());
+            }
+        }
+    }
+
+    /** Adds all that is under a directory, with each directory after those in it. */
+    private static void list(FileSystem storage, Path directory, List<Path> plain, List<Path> directories)
+            throws IOException {
+        for (FileStatus entry : Objects.requireNonNullElse(storage.listStatus(directory), new FileStatus[0])) {
+            if (entry.isDir()) {
+                list(storage, entry.getPath(), plain, directories);
+            } else {
+                plain.add(entry.getPath());
+            }
+        }
+        directories.add(directory);
     }
 
     @Override

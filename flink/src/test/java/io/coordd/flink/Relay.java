@@ -10,6 +10,8 @@ import java.net.URI;
 import java.net.http.HttpClient;
 import java.net.http.HttpRequest;
 import java.net.http.HttpResponse;
+import java.nio.file.Files;
+import java.nio.file.Path;
 import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
 import java.util.concurrent.atomic.AtomicInteger;
@@ -22,6 +24,8 @@ final class Relay {
     volatile boolean paused;
     /** Whether a lost answer starts a pause. */
     volatile boolean pauseAtLoss;
+    /** A file to create once the node has answered a write, and before the JobManager hears of it. */
+    volatile Path createAfterWrite;
 
     private final String node;
     private final HttpClient http = HttpClient.newBuilder().version(HttpClient.Version.HTTP_1_1).build();
@@ -63,6 +67,9 @@ final class Relay {
                     && answersToLose.getAndUpdate(n -> Math.max(0, n - 1)) > 0) {
                 paused |= pauseAtLoss;
                 throw new IOException("lost");
+            }
+            if (outcome.length > 0 && createAfterWrite != null) {
+                Files.write(createAfterWrite, outcome);
             }
             call.sendResponseHeaders(response.statusCode(), 0);
             call.getResponseBody().write(outcome);

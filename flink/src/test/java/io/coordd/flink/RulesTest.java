@@ -164,6 +164,19 @@ final class RulesTest {
     }
 
     @Test
+    void aCleanupSparesWhatTheNextLeaderWritesMeanwhile() throws Exception {
+        TestJobManager manager = lead(relayed(15));
+        add(checkpoints(manager), 1);
+        relay.createAfterWrite = files().get(0).resolveSibling("during-the-end-of-a-job");
+        manager.services.globalCleanupAsync(JOB, Runnable::run).get();
+        assertThat(files()).containsExactly(relay.createAfterWrite);
+
+        relay.createAfterWrite = files().get(0).resolveSibling("during-the-end-of-an-application");
+        manager.services.cleanupAllData();
+        assertThat(files()).containsExactly(relay.createAfterWrite);
+    }
+
+    @Test
     void aDeposedJobManagerWritesAndRemovesNothing() throws Exception {
         TestJobManager old = lead(relayed(3));
         CompletedCheckpointStore store = checkpoints(old);
