@@ -9,8 +9,8 @@ import (
 	"github.com/coordd/coordd/checkpoint"
 	"github.com/coordd/coordd/internal/model/filekey"
 	"github.com/coordd/coordd/internal/model/record"
-	"github.com/coordd/coordd/internal/model/steering"
 	"github.com/coordd/coordd/internal/model/reuse"
+	"github.com/coordd/coordd/internal/model/steering"
 )
 
 // keptHistory is how many summaries a job keeps, so that a watcher misses none across a leader change.

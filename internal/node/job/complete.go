@@ -1,6 +1,7 @@
 package job
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
@@ -35,7 +36,7 @@ func (j *Job) proposeCompletion() {
 		return
 	}
 	complete, reports := e.pending.Assemble(c, j.record.LastCompleted, j.now)
-	if err := pending.CheckSize(complete, j.format()); err != nil {
+	if err := cmp.Or(pending.CheckSize(complete, j.format()), e.pending.CheckTasks(c)); err != nil {
 		j.abort(c, abortCause{reason: reasonTooLarge, text: err.Error()})
 		j.wakeAtOnce()
 		return

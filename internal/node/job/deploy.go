@@ -32,6 +32,7 @@ func (j *Job) updatePlacement() {
 		return
 	}
 	j.placement.Update(e.tasks, j.workers.Eligible(j.record.Spec.Revision))
+	e.tasks.RetryTooLarge()
 	switch {
 	case len(j.placement.Misplaced(e.tasks)) == 0:
 		e.beforeMove = nil
@@ -86,17 +87,19 @@ func (j *Job) deployRegions() {
 	j.wakeAt(next)
 	for _, region := range ready {
 		latest := record.Latest(j.record)
-		if region.Restarting() {
+		restarting := region.Restarting()
+		messages, err := e.tasks.Deploy(region, j.placement.Home, latest, j.committedBelow())
+		if err != nil {
+			subject := region.Tasks()[0].Key.String()
+			j.report(Incident{Kind: KindTask, Reason: reasonTooLarge, Subject: subject, Cause: err.Error()})
+			continue
+		}
+		if restarting {
 			for _, t := range region.Tasks() {
 				j.call(t.Coordinators, SubtaskReset{Subtask: t.Key.Index, Checkpoint: latest.GetId()})
 			}
 		}
 		e.pending.WantNext()
-		messages, err := e.tasks.Deploy(region, j.placement.Home, latest, j.committedBelow())
 		j.sendAll(messages)
-		if err != nil {
-			j.failForGood(err.Error())
-			return
-		}
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 
@@ -44,6 +45,7 @@ func TestTheLimitsOfACheckpointFollowTheFormat(t *testing.T) {
 		{format.V1, handles(pending.MaxSizeV1), "coordd cluster upgrade"},
 		{format.V2, handles(pending.MaxSizeV1), ""},
 		{format.V2, handles(pending.MaxSize), fmt.Sprint("over ", pending.MaxSize)},
+		{format.V2, handles(pending.MaxTaskSize), "the limit of one task"},
 		{format.V2, output, "its committables take over"},
 		{format.V2, tiny, fmt.Sprint("is ", pending.MaxItems)},
 	} {
@@ -82,4 +84,30 @@ func TestUnchangedPiecesStayOutOfTheLogOnceTheClusterIsUpgraded(t *testing.T) {
 			t.Fatalf("format %d stored other pieces than the task sent", c.format)
 		}
 	}
+}
+
+func TestARegionTooLargeForItsWorkersWaitsForMore(t *testing.T) {
+	spec := sourceSpec(1)
+	spec.Operators[1].Inputs[0].Keyed, spec.Operators[1].Parallelism = true, 3
+	r := running(t, spec)
+	id := r.next()
+	r.say("read/0", ackOf(id))
+	for i := range 3 {
+		r.say(fmt.Sprint("write/", i), ackOf(id, handles(6<<20)))
+	}
+	r.wantLatest(id)
+
+	r.elect()
+	r.join(1, spec)
+	r.pass(time.Minute)
+	status := r.job.Status(r.now)
+	equal(t, "phase", r.record().Phase, api.Phase_PHASE_ACTIVE)
+	equal(t, "tasks deployed on one worker", len(r.attempts), 0)
+	if len(status.Failures) != 1 || !strings.Contains(string(status.Failures[0].Cause), "add workers") {
+		t.Fatalf("the failures are %v", status.Failures)
+	}
+
+	r.join(2, spec)
+	equal(t, "tasks deployed on two", len(r.attempts), 4)
+	equal(t, "checkpoint restored", r.attempts["write/2"].checkpoint, id)
 }

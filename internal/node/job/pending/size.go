@@ -22,6 +22,8 @@ const (
 	MaxItems = 1 << 21
 	// MaxCommittablesSize keeps a commit within one message to a worker.
 	MaxCommittablesSize = 7 << 20
+	// MaxTaskSize bounds one task's pieces, so that one message can restore it and name its peers.
+	MaxTaskSize = 8 << 20
 )
 
 // CheckSize says whether the acknowledgements so far are already too large for one checkpoint.
@@ -45,6 +47,28 @@ func CheckSize(complete *api.Command_Complete, clusterFormat uint32) error {
 	if n := countItems(complete.Checkpoint); n > MaxItems {
 		return fmt.Errorf("it has %d pieces of state and reports, and the limit of one checkpoint is %d; "+
 			"use fewer files, states and counters", n, MaxItems)
+	}
+	return nil
+}
+
+// CheckTasks says whether a task of a checkpoint that has all its parts is too large to be restored.
+func (s *Set) CheckTasks(c *Checkpoint) error {
+	if c.ackBytes <= MaxTaskSize {
+		return nil
+	}
+	for _, t := range s.table.All() {
+		size := 0
+		for _, part := range c.acks[t.Ordinal].Operators {
+			size += proto.Size(&api.LeaderMessage_Restore{Pieces: part.Pieces})
+		}
+		if size > MaxTaskSize {
+			return fmt.Errorf(
+				"the file handles and inline state of task %s take over %d bytes, the limit of one task; "+
+					"use fewer files or more subtasks",
+				t.Key,
+				MaxTaskSize,
+			)
+		}
 	}
 	return nil
 }

@@ -26,6 +26,8 @@ type Region struct {
 	delay      backoff.Delay
 	// edgeBroke says that the present wait follows a broken edge.
 	edgeBroke bool
+	// tooLarge says that a worker's share did not fit in a message. The region waits for the tasks to be placed anew.
+	tooLarge bool
 }
 
 // Tasks returns the region's tasks. The caller must not change the slice.
@@ -66,10 +68,20 @@ func (t *Table) EndEdgeDelays() {
 	}
 }
 
+// RetryTooLarge lets the regions that Deploy refused try again. Call it when the tasks have been placed anew.
+func (t *Table) RetryTooLarge() {
+	for _, r := range t.down {
+		r.tooLarge = false
+	}
+}
+
 // TakeReady removes and returns the regions that are down and whose delay is over. The caller must Deploy each, or
 // end the epoch. next is when the first of the others will be ready, or zero.
 func (t *Table) TakeReady(now time.Time) (ready []*Region, next time.Time) {
 	t.down = slices.DeleteFunc(t.down, func(r *Region) bool {
+		if r.tooLarge {
+			return false
+		}
 		if !r.restartAt.After(now) {
 			ready = append(ready, r)
 			return true
@@ -83,8 +95,8 @@ func (t *Table) TakeReady(now time.Time) (ready []*Region, next time.Time) {
 }
 
 // Deploy gives each task of the region a new attempt on its home worker, and returns the messages that start them
-// from a checkpoint, which is nil if none has completed. If one would be too large, it returns the messages before
-// that one, and an error.
+// from a checkpoint, which is nil if none has completed. If one would be too large, it returns an error and no
+// message, and the region stays down until RetryTooLarge.
 func (t *Table) Deploy(
 	r *Region,
 	home func(Key) *roster.Worker,
@@ -102,7 +114,6 @@ func (t *Table) Deploy(
 			peers = append(peers, &api.LeaderMessage_Peer{Task: task.Key.proto(), Attempt: a.ID, EdgeAddress: address})
 		}
 	}
-	r.restarting = false
 
 	shapes := make([]*api.LeaderMessage_Shape, len(t.spec.Operators))
 	for i, op := range t.spec.Operators {
@@ -124,13 +135,18 @@ func (t *Table) Deploy(
 			})
 		}
 		if size := proto.Size(deploy); size > api.MaxMessageSize-api.MaxPayloadSize {
+			for _, a := range r.Live() {
+				t.Forget(a)
+			}
+			r.tooLarge, t.down = true, append(t.down, r)
 			const tooLarge = "the handles of the %d tasks on worker %s take %d bytes, more than one message holds; " +
-				"add workers, or rescale nearer to the old parallelism, then resume the job"
-			return messages, fmt.Errorf(tooLarge, len(group), worker.Name(), size)
+				"the job waits until you add workers, or rescale it nearer to the old parallelism"
+			return nil, fmt.Errorf(tooLarge, len(group), worker.Name(), size)
 		}
 		body := &api.LeaderMessage{Body: &api.LeaderMessage_Deploy_{Deploy: deploy}}
 		messages = append(messages, roster.Message{To: worker, Body: body})
 	}
+	r.restarting = false
 	return messages, nil
 }
 
