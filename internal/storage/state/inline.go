@@ -5,7 +5,7 @@ package state
 func (s *Snapshot) FitsInline() bool {
 	room := s.keeper.cfg.InlineLimit
 	for _, b := range s.blobs {
-		if room -= b.size(); b.write != nil || room < 0 {
+		if room -= b.size(); b.needsFile() || room < 0 {
 			return false
 		}
 	}

@@ -104,3 +104,15 @@ func TestAUnionListThatAnOldWorkerPassedOnIsDealtOnce(t *testing.T) {
 		t.Fatalf("the subtasks got %v", dealt)
 	}
 }
+
+func TestALargeUnionListIsNotTakenForInline(t *testing.T) {
+	s := start(Config{InlineLimit: 10_000}, 0, 1, nil)
+	must(t, s.op.DeclareUnion("l"))
+	for size, want := range map[int]bool{10: true, maxUnionInline: false} {
+		snap := s.Begin(uint64(size))
+		must(t, snap.SetList(s.op, "l", [][]byte{make([]byte, size)}))
+		if snap.Seal(); snap.FitsInline() != want {
+			t.Errorf("an item of %d bytes fits inline: %v", size, !want)
+		}
+	}
+}

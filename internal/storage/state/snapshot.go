@@ -144,8 +144,7 @@ func (s *Snapshot) inline(blobs []*blob) (rest []*blob) {
 	slices.SortStableFunc(blobs, func(a, b *blob) int { return cmp.Compare(a.size(), b.size()) })
 	room := s.keeper.cfg.InlineLimit
 	for _, b := range blobs {
-		if b.write != nil || b.size() > room ||
-			b.size() > maxUnionInline && statekind.Of(b.piece) == statekind.UnionList {
+		if b.needsFile() || b.size() > room {
 			rest = append(rest, b)
 			continue
 		}
@@ -202,6 +201,11 @@ func (s *Snapshot) Discard(ctx context.Context) error {
 		return nil
 	}
 	return s.keeper.cfg.Store.Delete(ctx, s.newFiles...)
+}
+
+// needsFile reports whether the blob cannot be inline, however much room there is.
+func (b *blob) needsFile() bool {
+	return b.write != nil || statekind.Of(b.piece) == statekind.UnionList && b.size() > maxUnionInline
 }
 
 func (b *blob) size() int {
