@@ -27,7 +27,7 @@ started. The task goes on meanwhile. ` + "`coordd job show`" + ` names the tasks
 	onJob(cmd, quick, func(ctx context.Context, c *client.Client, _ []string) error {
 		resp, err := c.Jobs().GetStack(ctx, req)
 		if err != nil {
-			return err
+			return explainMissingCall(err)
 		}
 		value := object{
 			"name": req.Job, "operator": req.Operator, "subtask": req.Subtask,

@@ -2,10 +2,12 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"unicode/utf8"
 
+	"connectrpc.com/connect"
 	"github.com/spf13/cobra"
 
 	"github.com/coordd/coordd/api"
@@ -52,7 +54,7 @@ checkpoint's. An id or position that is not printable text is shown as hex:..., 
 	onJob(cmd, quick, func(ctx context.Context, c *client.Client, _ []string) error {
 		list, err := c.Jobs().ListSplits(ctx, req)
 		if err != nil {
-			return err
+			return explainMissingCall(err)
 		}
 		value := object{
 			"splits": mapped(list.GetSplits(), splitOf), "more": list.GetMore(),
@@ -61,6 +63,14 @@ checkpoint's. An id or position that is not printable text is shown as hex:..., 
 		return result(cmd, value, func(p *page) { renderSplits(p, list, id != "") })
 	})
 	return cmd
+}
+
+// explainMissingCall explains the bare 404 with which a node of the first release answers a call that it lacks.
+func explainMissingCall(err error) error {
+	if connect.CodeOf(err) == connect.CodeUnimplemented {
+		return errors.New("a node is of a release that lacks this command; upgrade the nodes")
+	}
+	return err
 }
 
 func splitState(s *api.SplitStatus) string {

@@ -25,7 +25,7 @@ var (
 		"The longest that a task has been in one callback of an operator.",
 		"operator",
 	)
-	jobGauge       = jobDesc("gauge", "A gauge of the job's own, summed over its subtasks.", "operator", "gauge")
+	jobGauge       = jobDesc("value", "A gauge of the job's own, summed over its subtasks.", "operator", "gauge")
 	jobSplits      = jobDesc("splits", "Splits that a source's running subtasks own.", "operator", "state")
 	jobSourceQuiet = jobDesc("source_quiet_seconds", "Time since any split of a source made progress.", "operator")
 	jobSplitQuiet  = jobDesc("split_quiet_seconds",

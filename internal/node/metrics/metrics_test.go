@@ -43,6 +43,13 @@ func busyLeader() (*Metrics, Sources) {
 					Name: "a", State: api.JobState_JOB_STATE_RUNNING, Outbox: 4, LastCheckpoint: last,
 					CommitAgeMicros: 7e6, Counters: []*api.JobSummary_Counter{{Operator: "o", Name: "rows", Value: 9}},
 					Lags: []*api.JobSummary_Lag{{Operator: "o", Millis: 1500}},
+
+					NowUnixMicros: 9e6,
+					Operators: []*api.OperatorFigures{{
+						Operator: "o", RecordsOut: 12, Hung: &api.Culprit{SinceUnixMicros: 7e6},
+						Gauges: []*api.OperatorFigures_Gauge{{Name: "open", Value: 3}},
+						Source: &api.SourceFigures{ProgressUnixMicros: 4e6},
+					}},
 				},
 				{Name: "b", State: api.JobState_JOB_STATE_WAITING},
 			}}, nil
@@ -118,6 +125,21 @@ func TestAlertsAndManualNameExactlyTheMetricsThatExist(t *testing.T) {
 	for _, match := range regexp.MustCompile(`# TYPE (coordd_\w+)`).FindAllStringSubmatch(page, -1) {
 		if !strings.Contains(manual, "`"+match[1]+"`") {
 			t.Errorf("%s is not in the manual", match[1])
+		}
+	}
+}
+
+func TestLiveFiguresAreShownAsAges(t *testing.T) {
+	m, sources := busyLeader()
+	page := scrape(t, m, sources)
+	for _, want := range []string{
+		`coordd_job_records_out_total{job_name="a",operator="o"} 12`,
+		`coordd_job_hung_seconds{job_name="a",operator="o"} 2`,
+		`coordd_job_source_quiet_seconds{job_name="a",operator="o"} 5`,
+		`coordd_job_split_quiet_seconds{job_name="a",operator="o"} 0`,
+	} {
+		if !strings.Contains(page, want+"\n") {
+			t.Errorf("the page lacks %s", want)
 		}
 	}
 }
