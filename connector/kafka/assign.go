@@ -155,6 +155,11 @@ func (r *reader) fetchFailed(ctx context.Context, p *partition, err error) error
 		if err != nil {
 			return err
 		}
+		if p.offset >= firsts[0] {
+			// Going on at the first offset, as after retention, would repeat the whole partition.
+			return worker.Fatal(fmt.Errorf("offset %d, where the job stands, is beyond the end of %v; take the seek "+
+				"back with `coordd split cancel` or seek again, and resume the job", p.offset, p))
+		}
 		return r.skipTo(ctx, p, firsts[0], fmt.Sprintf("%v no longer has offset %d, where the job stands, and begins "+
 			"at %d; retention removes records that are not read in time", p, p.offset, firsts[0]))
 	case isAny(err, kerr.UnknownTopicID, kerr.UnknownTopicOrPartition):

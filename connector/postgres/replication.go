@@ -21,8 +21,7 @@ const statusEvery = time.Second
 type slotConn struct {
 	name string
 	conn *pgconn.PgConn
-	// start is where the stream began, and received the highest LSN that has arrived.
-	start    pglogrepl.LSN
+	// received is where the stream began, or the highest LSN that has arrived since.
 	received atomic.Uint64
 	replyDue wait.Wakeup
 }
@@ -49,9 +48,13 @@ func (r *reading) startStream(ctx context.Context, application string) (*slotCon
 		hangUp(conn)
 		return nil, err
 	}
-	slot := &slotConn{name: r.at.Slot, conn: conn, start: r.at.LSN, replyDue: wait.NewWakeup()}
-	slot.received.Store(uint64(r.at.LSN))
-	return slot, nil
+	return newSlotConn(r.at.Slot, conn, r.at.LSN), nil
+}
+
+func newSlotConn(name string, conn *pgconn.PgConn, start pglogrepl.LSN) *slotConn {
+	slot := &slotConn{name: name, conn: conn, replyDue: wait.NewWakeup()}
+	slot.received.Store(uint64(start))
+	return slot
 }
 
 // close may be called while others use the connection, and makes their calls fail.
@@ -127,7 +130,9 @@ func (s *slotConn) keepAlive(ctx context.Context, confirmed *confirmation) error
 			// The reply says how far the server has read, even if it is busy with changes to other tables.
 			status.ReplyRequested = true
 		}
-		status.WALWritePosition = max(s.start, pglogrepl.LSN(confirmed.lsn.Load()))
+		// Not even the stream's start may be confirmed: after a pause or a seek, no checkpoint holds it. Until one has
+		// completed this is zero, for which the server leaves the slot alone.
+		status.WALWritePosition = pglogrepl.LSN(confirmed.lsn.Load())
 		if err := pglogrepl.SendStandbyStatusUpdate(ctx, s.conn, status); err != nil {
 			return fmt.Errorf("write to the replication slot %s: %w", s.name, err)
 		}

@@ -181,7 +181,9 @@ func (r *reading) checkSlot(ctx context.Context) error {
 	default:
 		return nil
 	}
-	return startOver("the replication slot %s %s. Changes would be missing", r.at.Slot, problem)
+	return startOver("the replication slot %s %s. Changes would be missing. If a seek has put the job there, take it "+
+		"back with `coordd split cancel`, or seek to where `coordd job show` says that the split stood, and resume the "+
+		"job. Nothing else can mend it", r.at.Slot, problem)
 }
 
 // watch reports the lag, and fails the job if a table leaves the publication. The stream would only fall silent, as

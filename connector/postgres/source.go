@@ -36,7 +36,7 @@ func Source(ctx context.Context, url string) (worker.Source[connector.Record], e
 	if err != nil {
 		return worker.Source[connector.Record]{}, err
 	}
-	return worker.Source[connector.Record]{Discover: s.discover, Open: s.open}, nil
+	return worker.Source[connector.Record]{Discover: s.discover, Open: s.open, CheckSeek: s.checkSeek}, nil
 }
 
 // source is what the URL says.

@@ -34,8 +34,8 @@ type writer interface {
 	// admit is step.Config.Admit, for the output of a block that was read at readAt.
 	admit(ctx context.Context, records rows.Batch, readAt time.Time) ([]byte, error)
 	// keep turns a result into what the source emits. Unless the block has failed, its output is what was written
-	// since Begin.
-	keep(*reader, result) (delivery, error)
+	// since Begin. That is dropped if the context, which is the reader's, ends before the delivery.
+	keep(context.Context, *reader, result) (delivery, error)
 	// handler returns the sink's callbacks, but for Process.
 	handler() worker.Handler[delivery]
 }

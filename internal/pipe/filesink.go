@@ -123,7 +123,7 @@ func (w *fileWriter) admit(ctx context.Context, records rows.Batch, _ time.Time)
 
 func (w *fileWriter) handler() worker.Handler[delivery] { return withoutProcess(w.sink) }
 
-func (w *fileWriter) keep(r *reader, res result) (_ delivery, err error) {
+func (w *fileWriter) keep(ctx context.Context, r *reader, res result) (_ delivery, err error) {
 	out := filesink.Record{Read: res.place.progress}
 	if w.mirror {
 		if out.Origin, err = w.origin(r, res.place); err != nil {
@@ -131,9 +131,10 @@ func (w *fileWriter) keep(r *reader, res result) (_ delivery, err error) {
 		}
 	}
 	var records []filesink.Record
+	var claim func() (filesink.Extent, error)
 	switch f := res.failed; {
 	case f == nil:
-		out.Header, out.Spooled = res.header, w.Keep()
+		out.Header, claim = res.header, w.KeepUntil(ctx)
 	case f.ofFile && w.mirror && out.Origin.From == 0:
 		// An empty file under the input's name would pass for its output.
 		out.Origin.To, out.Origin.Last = 0, false
@@ -144,7 +145,12 @@ func (w *fileWriter) keep(r *reader, res result) (_ delivery, err error) {
 	if res.cause != nil {
 		records = append(records, filesink.Record{Kind: filesink.Error, Data: res.cause})
 	}
-	return func(ctx context.Context) error {
+	return func(ctx context.Context) (err error) {
+		if claim != nil {
+			if out.Spooled, err = claim(); err != nil {
+				return err
+			}
+		}
 		for _, record := range append(records, out) {
 			if err := w.sink.Process(ctx, record); err != nil {
 				return err

@@ -134,7 +134,7 @@ func (w *recordWriter) admit(ctx context.Context, lines rows.Batch, readAt time.
 
 func (w *recordWriter) handler() worker.Handler[delivery] { return withoutProcess(w.records) }
 
-func (w *recordWriter) keep(r *reader, res result) (delivery, error) {
+func (w *recordWriter) keep(ctx context.Context, r *reader, res result) (delivery, error) {
 	if res.failed != nil {
 		if w.sink.rejects == nil {
 			// The user has given a file up, and has no --rejects to list it in.
@@ -145,7 +145,7 @@ func (w *recordWriter) keep(r *reader, res result) (delivery, error) {
 			return nil, errAttemptEnded
 		}
 		res.place.progress = 0
-		return rejects.(writer).keep(r, res)
+		return rejects.(writer).keep(ctx, r, res)
 	}
 	p := w.sink.pipe
 	var records []connector.Record

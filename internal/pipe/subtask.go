@@ -104,9 +104,23 @@ func (p *Pipe) handle(ctx context.Context, r *reader, b block) error {
 		return errAttemptEnded
 	}
 	t.blockContext, t.readAt = ctx, time.Now()
-	if p.untouched {
+	switch {
+	case p.untouched:
 		return t.sift(ctx, r, b.place())
+	case !p.Output.Mirror:
+		return t.take(ctx, r, b)
 	}
+	// Each mirrored file has its own columns. They go only when its last block is emitted, which a pause may refuse.
+	t.step.UseColumnsOf(r.call.Split.ID)
+	err := t.take(ctx, r, b)
+	if err == nil && b.place().last {
+		t.step.ForgetColumns()
+	}
+	return err
+}
+
+// take rejects a block that could not be read, and processes any other, in parts if the rate demands it.
+func (t *subtask) take(ctx context.Context, r *reader, b block) error {
 	if f := b.fault(); f != nil {
 		return t.emitFault(ctx, r, b.place(), f)
 	}
@@ -132,9 +146,6 @@ func (t *subtask) process(ctx context.Context, r *reader, b step.Block) error {
 		if o.Failure != nil {
 			return t.emitFault(ctx, r, at, t.pipe.faultOf(o))
 		}
-		if at.last && t.pipe.Output.Mirror {
-			t.step.ForgetColumns() // Each mirrored file has its own.
-		}
 		return t.emit(ctx, r, result{place: at, header: o.Header}, Counts{
 			Read: uint64(content.Count), Written: uint64(o.Written),
 		})
@@ -143,7 +154,7 @@ func (t *subtask) process(ctx context.Context, r *reader, b step.Block) error {
 
 // emit hands a result to the sink, counts it and moves the split on. A checkpoint holds all three or none.
 func (t *subtask) emit(ctx context.Context, r *reader, res result, counts Counts) error {
-	deliver, err := t.writer.keep(r, res)
+	deliver, err := t.writer.keep(ctx, r, res)
 	if err != nil {
 		return err
 	}

@@ -122,7 +122,7 @@ func (s *scratch) add(b *batch, e Extent) {
 	b.extents = append(b.extents, e)
 }
 
-// drop gives up an extent that has been copied. Its file is retired once that is worth a new one.
+// drop gives up an extent that has been copied or is not wanted. Its file is retired once that is worth a new one.
 func (s *scratch) drop(e Extent) {
 	const retireAt = 8 << 20
 	if e.segment == nil {
@@ -202,6 +202,19 @@ func (s *Spool) Keep() Extent {
 	defer s.scratch.mu.Unlock()
 	s.current.refs++
 	return e
+}
+
+// KeepUntil is Keep for output that may never be passed on, as when its split is paused. Unless claim is called
+// before ctx ends, the output is dropped, and claim fails.
+func (s *Spool) KeepUntil(ctx context.Context) (claim func() (Extent, error)) {
+	e := s.Keep()
+	spare := context.AfterFunc(ctx, func() { s.scratch.drop(e) })
+	return func() (Extent, error) {
+		if !spare() {
+			return Extent{}, ctx.Err()
+		}
+		return e, nil
+	}
 }
 
 // appendTo adds what a reader holds to a batch.

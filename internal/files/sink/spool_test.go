@@ -83,3 +83,32 @@ func TestTheWriterWaitsWhileStagingIsFarBehind(t *testing.T) {
 		}
 	})
 }
+
+func TestOutputThatIsNeverClaimedFreesItsFile(t *testing.T) {
+	dir := t.TempDir()
+	synctest.Test(t, func(t *testing.T) {
+		s := newScratch(dir)
+		defer s.close()
+		spool := Spool{scratch: s}
+		ctx, interrupt := context.WithCancel(t.Context())
+		keep := func() func() (Extent, error) {
+			if _, err := spool.Write([]byte("row")); err != nil {
+				t.Fatal(err)
+			}
+			return spool.KeepUntil(ctx)
+		}
+		emitted, refused := keep(), keep()
+		extent, err := emitted()
+		interrupt()
+		synctest.Wait()
+		if _, late := refused(); err != nil || late == nil {
+			t.Fatalf("the claim in time gave %v, and the late one %v", err, late)
+		}
+		var b batch
+		s.add(&b, extent)
+		s.take(&b)()
+		if err := spool.Begin(t.Context()); err != nil || len(s.segments) > 0 {
+			t.Errorf("%d files are still held: %v", len(s.segments), err)
+		}
+	})
+}

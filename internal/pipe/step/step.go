@@ -93,13 +93,16 @@ type Step struct {
 	runner    command.Runner
 	coprocess command.Coprocess
 	shaper    shaper
+	// file is the one whose columns the shaper has, and setAside holds those of other files that have not ended.
+	file     string
+	setAside map[string]rows.Converter
 	// miscounted is set while the step deals with a block for which the coprocess gave a wrong number of answers.
 	miscounted bool
 }
 
 // New returns a step. It starts no command yet.
 func New(cfg Config) *Step {
-	s := &Step{Config: cfg, runner: command.Runner{Program: cfg.Program}}
+	s := &Step{Config: cfg, runner: command.Runner{Program: cfg.Program}, setAside: map[string]rows.Converter{}}
 	s.coprocess = command.Coprocess{Program: cfg.Program, Separator: cfg.Writes.Separator(), OnStall: s.warnOfStall}
 	s.shaper = shaper{writes: cfg.Writes, admit: cfg.Admit, converter: rows.Converter{To: cfg.Output}}
 	return s
@@ -137,8 +140,25 @@ func Hopeless(err error) bool {
 	return slices.ContainsFunc(causes, func(cause error) bool { return errors.Is(err, cause) })
 }
 
-// ForgetColumns makes a table that comes from JSON start again with no columns.
-func (s *Step) ForgetColumns() { s.shaper.converter = rows.Converter{To: s.Output} }
+// UseColumnsOf gives each file its own columns for a table that comes from JSON. Those of the file before are set
+// aside, since it may be read on later.
+func (s *Step) UseColumnsOf(file string) {
+	if file == s.file {
+		return
+	}
+	if s.file != "" {
+		s.setAside[s.file] = s.shaper.converter
+	}
+	converter, known := s.setAside[file]
+	if !known {
+		converter = rows.Converter{To: s.Output}
+	}
+	delete(s.setAside, file)
+	s.file, s.shaper.converter = file, converter
+}
+
+// ForgetColumns drops the columns of the present file, which has ended.
+func (s *Step) ForgetColumns() { s.file = "" }
 
 // try runs a block until it succeeds, at most so many times.
 func (s *Step) try(ctx context.Context, b Block, out Output, tries int) (Outcome, error) {

@@ -223,3 +223,22 @@ func TestNarrowingIsBoundedAndLosesNothing(t *testing.T) {
 		t.Fatalf("%d runs", len(log))
 	}
 }
+
+func TestAFileKeepsItsColumnsWhileAnotherIsRead(t *testing.T) {
+	s := New(Config{Writes: rows.JSONL, Output: rows.CSV, Log: hclog.NewNullLogger()})
+	defer s.Close()
+	var headers string
+	for _, read := range [][2]string{{"a", `{"x":1,"y":2}`}, {"b", `{"z":3}`}, {"a", `{"y":4}`}} {
+		s.UseColumnsOf(read[0])
+		err := s.Run(t.Context(), blockOf(rows.JSONL, "", read[1]+"\n"), &buffer{}, func(o Outcome) error {
+			headers += string(o.Header)
+			return o.Failure
+		})
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	if headers != "x,y\nz\nx,y\n" {
+		t.Errorf("the headers are %q", headers)
+	}
+}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"google.golang.org/protobuf/proto"
 
@@ -22,6 +23,23 @@ type Reading struct {
 	next []byte
 }
 
+// placedError says where a reader was, behind the first line of its error. Ids and positions can be long, and a
+// summary shows only the start of a cause.
+type placedError struct {
+	error
+	where string
+}
+
+func (e placedError) Unwrap() error { return e.error }
+
+func (e placedError) Error() string {
+	first, rest, more := strings.Cut(e.error.Error(), "\n")
+	if first += ", in " + e.where; more {
+		return first + "\n" + rest
+	}
+	return first
+}
+
 // startReading reads a split on a goroutine of its own, and finishes it if Read returns nil.
 func (s *source) startReading(owned *splits.Owned) {
 	r := &Reading{split: owned}
@@ -32,7 +50,7 @@ func (s *source) startReading(owned *splits.Owned) {
 		if len(owned.Position) > 0 {
 			where += fmt.Sprintf(" after the position %.200q", steering.Text(owned.Position))
 		}
-		return s.wrap(fmt.Errorf("%s: %w", where, err))
+		return s.wrap(placedError{err, where})
 	}
 	r.held = func() []*splits.Owned { return []*splits.Owned{owned} }
 	r.run = s.beginRun(owned, &r.Emitter)

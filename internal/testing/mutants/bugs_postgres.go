@@ -2,6 +2,14 @@ package main
 
 var postgresMutants = []mutant{
 	{
+		name:  "confirm-live-position",
+		bug:   "the slot advances to where a resumed stream starts, which no checkpoint holds",
+		file:  "connector/postgres/replication.go",
+		tests: "HearsOnlyOfPositions",
+		good:  "= pglogrepl.LSN(confirmed.lsn.Load())",
+		bad:   "= pglogrepl.LSN(max(s.received.Load(), confirmed.lsn.Load()))",
+	},
+	{
 		name:  "chunk-saw-running",
 		bug:   "a change is dropped though its transaction was still running when its chunk was read",
 		file:  "connector/postgres/position.go",
