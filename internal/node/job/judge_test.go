@@ -55,7 +55,7 @@ func TestAJobThatKeepsFailingIsRestartingUntilItHasRunForAWhile(t *testing.T) {
 	r := running(t, sourceSpec(2))
 	for range 3 {
 		r.wantHealth("ok", "", "")
-		r.fail("read/1", userError, "exit status 3\nno such column")
+		r.fail("read/1", userError, "exit status 3\n\tat a line\nno such column")
 		r.pass(backoff.First * 8)
 		r.runAll()
 		r.ackAll(r.next())

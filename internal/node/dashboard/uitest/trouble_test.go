@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -66,8 +67,9 @@ func startSickJobs(t *testing.T, c *harnesstest.Cluster) (atFault string) {
 	} {
 		runWorker(t, a.job(name, 1), "east", cfg)
 	}
+	var placed atomic.Bool
 	hangs := ailment{process: func(ctx context.Context, t *worker.Task) error {
-		if t.Index == 14 {
+		if t.Index == 14 && placed.Load() {
 			<-ctx.Done()
 		}
 		return nil
@@ -75,6 +77,10 @@ func startSickJobs(t *testing.T, c *harnesstest.Cluster) (atFault string) {
 	runWorker(t, hangs.job("payments", 16), "east", cfg)
 	runWorker(t, hangs.job("payments", 16), "west", cfg)
 	status, err := c.AwaitJob(c.Ctx, "payments", func(s *api.JobStatus) bool {
+		// The subtask hangs only once no task is left to move.
+		if len(s.Workers) == 2 && s.Workers[0].Tasks == 9 && s.Workers[1].Tasks == 9 {
+			placed.Store(true)
+		}
 		return strings.Contains(s.Summary.Health.Cause, "does not return")
 	})
 	c.Must(err)

@@ -26,6 +26,7 @@ const (
 	// slownessFactor lets a job whose checkpoints are always long take this many times its usual.
 	slownessFactor = 3
 	maxCause       = 300
+	causeLines     = 3
 )
 
 // OK is the status of a job with no trouble.
@@ -241,12 +242,18 @@ func blame(f *api.JobStatus_Failure) *api.Health {
 	return found
 }
 
-// oneLine joins a cause's lines, so that a command's own error shows too, and cuts it short in valid UTF-8.
+// oneLine joins a cause's first lines, so that a command's own error shows too. It leaves out indented ones, which
+// belong to a stack, and cuts the result short in valid UTF-8.
 func oneLine(cause string) string {
-	long := len(cause) > maxCause
-	line := strings.ToValidUTF8(strings.Join(strings.Fields(cause[:min(len(cause), maxCause)]), " "), "?")
-	if long {
-		line += "…"
+	var kept []string
+	for line := range strings.Lines(cause) {
+		if len(kept) == 0 || len(kept) < causeLines && line[0] > ' ' {
+			kept = append(kept, strings.TrimSpace(line))
+		}
 	}
-	return line
+	line := strings.Join(kept, " ")
+	if len(line) > maxCause {
+		line = line[:maxCause] + "…"
+	}
+	return strings.ToValidUTF8(line, "?")
 }
