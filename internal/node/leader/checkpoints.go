@@ -57,8 +57,9 @@ func (s *Service) GetCheckpoint(
 			}
 		}
 		if size := proto.Size(response); size > api.MaxMessageSize {
-			return nil, refusal.New(refusal.Conflict, "the list of the parts and files of checkpoint %d takes %d bytes, "+
-				"and an answer may take %d; `coordd checkpoint list %s` has its totals",
+			return nil, refusal.New(refusal.Conflict,
+				"the list of the parts and files of checkpoint %d takes %d bytes, and an answer may take %d; "+
+					"`coordd checkpoint list %s` has its totals",
 				c.Id, size, api.MaxMessageSize, r.name)
 		}
 		return response, nil

@@ -13,7 +13,8 @@ import (
 func TestAJobTooWideForFormat1IsToldToUpgrade(t *testing.T) {
 	for _, subtasks := range []uint32{maxSubtasksV1, maxSubtasksV1 + 1} {
 		spec := &api.JobSpec{Name: "j", Operators: []*api.OperatorSpec{
-			{Name: "a", Parallelism: 30_000}, {Name: "b", Parallelism: 30_000}, {Name: "c", Parallelism: subtasks - 60_000},
+			{Name: "a", Parallelism: 30_000}, {Name: "b", Parallelism: 30_000},
+			{Name: "c", Parallelism: subtasks - 60_000},
 		}}
 		_, rejected := graph.V1().Normalize(spec)
 		refused := checkWidth(format.V1, spec)

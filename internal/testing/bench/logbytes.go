@@ -37,7 +37,8 @@ func (l *lastCompletion) Apply(data []byte) (any, error) {
 
 func (b *bench) measureLogBytes() error {
 	subtasks := max(2, b.subtasks/100)
-	return b.withJobs(1, shape{parallelism: subtasks, files: filesPerSubtask, interval: time.Hour}, func(st *stage) error {
+	s := shape{parallelism: subtasks, files: filesPerSubtask, interval: time.Hour}
+	return b.withJobs(1, s, func(st *stage) error {
 		var last *api.CheckpointSummary
 		var samples []time.Duration
 		for range 5 {

@@ -124,7 +124,8 @@ func (st *stage) startWide(name string, s shape) (*harness.Process, time.Duratio
 	for spread := false; err == nil && !spread; {
 		// Tasks move after a checkpoint, and the next one waits until all run again.
 		var status *api.JobStatus
-		if _, err = st.Client.Jobs().TriggerCheckpoint(st.ctx, &api.TriggerCheckpointRequest{Job: "job-0"}); err == nil {
+		_, err = st.Client.Jobs().TriggerCheckpoint(st.ctx, &api.TriggerCheckpointRequest{Job: "job-0"})
+		if err == nil {
 			status, err = st.Client.Jobs().GetJob(st.ctx, &api.GetJobRequest{Job: "job-0"})
 		}
 		spread = status.GetSummary().GetState() == api.JobState_JOB_STATE_RUNNING && len(status.Workers) == s.streams &&
