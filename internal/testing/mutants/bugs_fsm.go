@@ -37,7 +37,7 @@ var fsmMutants = []mutant{
 		name:  "ack-overtakes-work",
 		bug:   "a small snapshot is acknowledged while an earlier one's output is being prepared",
 		file:  "internal/runtime/task/acknowledger.go",
-		tests: "Abort|Commit|Prepare",
+		tests: "NothingToPrepare",
 		good:  "len(snap.work) == 0 && a.idle() &&",
 		bad:   "len(snap.work) == 0 &&",
 	},
