@@ -155,7 +155,8 @@ func (b *bench) killLeaderUnder(keys int) (samples []time.Duration, err error) {
 			if err != nil {
 				return err
 			}
-			if after.SizeBytes > before.SizeBytes+before.SizeBytes/200+1000 || after.SizeBytes < uint64(keys*entrySize) {
+			if after.SizeBytes > before.SizeBytes+before.SizeBytes/200+1000 ||
+				after.SizeBytes < uint64(keys*entrySize) {
 				return fmt.Errorf("a checkpoint of %d bytes was restored as %d", before.SizeBytes, after.SizeBytes)
 			}
 			samples = append(samples, after.at.Sub(began))

@@ -53,7 +53,11 @@ func runStateWorker(ctx context.Context, args []string) error {
 		interval, read, sink.Open = 250*time.Millisecond, j.readNewKeys, openDedup
 	}
 	job := worker.NewJob(worker.JobSpec{Name: "job-0", Interval: interval})
-	numbers := worker.AddSource(job, "source", worker.Source[int64]{Discover: shape{parallelism: 1}.discover, Read: read})
+	numbers := worker.AddSource(
+		job,
+		"source",
+		worker.Source[int64]{Discover: shape{parallelism: 1}.discover, Read: read},
+	)
 	worker.Add(numbers.KeyBy(stateKey, worker.Int64Codec()), "state", sink)
 	return job.Run(ctx, worker.Config{})
 }
@@ -95,7 +99,11 @@ func (j stateJob) fillThenChange(
 	return handler, eachOwn(t, j.keys, func(i int) int { return i }, func(key string) error { return write(key, 0) })
 }
 
-func (j stateJob) openMap(ctx context.Context, t *worker.Task, _ *worker.Output[struct{}]) (worker.Handler[int64], error) {
+func (j stateJob) openMap(
+	ctx context.Context,
+	t *worker.Task,
+	_ *worker.Output[struct{}],
+) (worker.Handler[int64], error) {
 	m, err := worker.OpenMap(ctx, t, "entries", worker.BytesCodec())
 	if err != nil {
 		return worker.Handler[int64]{}, err
@@ -116,7 +124,10 @@ func (j stateJob) openTimers(
 	if err != nil {
 		return worker.Handler[int64]{}, err
 	}
-	return j.fillThenChange(t, func(key string, _ uint64) error { return timers.After(key, time.Hour+rand.N(time.Hour)) })
+	return j.fillThenChange(
+		t,
+		func(key string, _ uint64) error { return timers.After(key, time.Hour+rand.N(time.Hour)) },
+	)
 }
 
 // readNewKeys emits the job's number of keys in each lifetime, all of them new.
