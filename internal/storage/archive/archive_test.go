@@ -247,7 +247,7 @@ func TestABackupIsWholeOnlyWithItsManifest(t *testing.T) {
 		wantRefusal(t, got.Check(ctx, url), ErrNotBackup, "not the one")
 
 		for manifest, says := range map[string]string{
-			`{"version":2,"jobs":7}`: "upgrade", `{"version":1,"jo`: "damaged", `{}`: "lacks",
+			`{"version":3,"jobs":7}`: "upgrade", `{"version":1,"jo`: "damaged", `{}`: "lacks",
 			`{"version":1,"jobs":[{"name":"../x"}]}`: "damaged", `{"version":1,"jobs":[{"name":"a"},{"name":"a"}]}`: "twice",
 		} {
 			must(t, target.Delete(ctx, manifestName))
