@@ -14,9 +14,9 @@ import (
 // newPythonRuntime is the command that the Python package starts. Its arguments are the numbers of inherited sockets.
 func newPythonRuntime() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:     "python-runtime CONTROL SPAWNER",
+		Use:     "py-worker CONTROL SPAWNER",
 		Short:   "Be the worker of a Python job, whose run() starts this command",
-		Example: "  coordd python-runtime 3 4",
+		Example: "  coordd py-worker 3 4",
 		Args:    arguments("CONTROL", "SPAWNER"),
 		Hidden:  true,
 	}

@@ -2,26 +2,27 @@ package python
 
 import (
 	"context"
-	"sync"
 	"sync/atomic"
 
+	"github.com/coordd/coordd/internal/wait"
 	"github.com/coordd/coordd/worker"
 )
 
-// hold stops the sources once they have passed on some records, so that the test helper can crash a job in the middle
-// of its input, however short that is. A nil hold never stops them.
+// hold lets the sources pass on only as many records as the test helper allows, which at first is none. So the helper
+// can crash a job in the middle of its input, however short that is. A nil hold never stops them.
 type hold struct {
-	left    atomic.Int64
+	// holding tells the helper that the records which it last allowed have passed.
 	holding func()
+	left    atomic.Int64
+	told    atomic.Bool
+	allowed wait.Signal
 }
 
-func newHold(records int64, holding func()) *hold {
-	if records <= 0 {
-		return nil
-	}
-	h := &hold{holding: sync.OnceFunc(holding)}
+// allow is called only while the sources are held.
+func (h *hold) allow(records int64) {
 	h.left.Store(records)
-	return h
+	h.told.Store(false)
+	h.allowed.Fire()
 }
 
 func (h *hold) passed(records int) {
@@ -30,14 +31,18 @@ func (h *hold) passed(records int) {
 	}
 }
 
-// wait returns at once, or else when ctx ends.
 func (h *hold) wait(ctx context.Context) error {
-	if h == nil || h.left.Load() > 0 {
+	if h == nil {
 		return nil
 	}
-	h.holding()
-	<-ctx.Done()
-	return ctx.Err()
+	return h.allowed.Await(ctx, func() bool {
+		// told is read first, since allow clears it last.
+		told, open := h.told.Load(), h.left.Load() > 0
+		if !open && !told && h.told.CompareAndSwap(false, true) {
+			h.holding()
+		}
+		return open
+	})
 }
 
 // beforeFinish also holds a connector at the end of a split, since a small file is a single batch.

@@ -71,7 +71,10 @@ type keyedAttempt struct {
 	out     *worker.Output[record]
 	process *process
 	states  *worker.Map[[]byte]
-	timers  *worker.Timers // nil without on_timer
+	// timed has, under an expiry, the state of the keys that have a timer. That must not expire before the timer fires,
+	// however late. A key is in at most one of the two maps.
+	timed  *worker.Map[[]byte]
+	timers *worker.Timers // nil without on_timer
 	// lingering sends a batch that does not fill. It is set only while one is open.
 	lingering *worker.Timer
 
@@ -97,6 +100,9 @@ func (k *keyedAttempt) openState(ctx context.Context) error {
 		k.states, err = worker.OpenExpiringMap(ctx, k.task, "state", worker.BytesCodec(), expiry.duration())
 	} else {
 		k.states, err = worker.OpenMap(ctx, k.task, "state", worker.BytesCodec())
+	}
+	if err == nil {
+		k.timed, err = worker.OpenMap(ctx, k.task, "timed", worker.BytesCodec())
 	}
 	if err == nil {
 		k.lingering, err = worker.OpenTimer(ctx, k.task, "linger", func(ctx context.Context, _ time.Time) error {
@@ -143,6 +149,9 @@ func (k *keyedAttempt) add(ctx context.Context, list *[]byte, key string) error 
 	slot, isLent := k.slots[key]
 	if !isLent {
 		state, found, err := k.states.Get(key)
+		if err == nil && !found && k.timed.Len() > 0 {
+			state, found, err = k.timed.Get(key)
+		}
 		if err != nil {
 			return err
 		}
@@ -231,18 +240,35 @@ func (k *keyedAttempt) takeStateBack(ctx context.Context) error {
 		return err
 	}
 	for slot, state := range states {
-		if len(state) == 0 || data[0] == jsonArray && string(state) == emptyState {
-			err = k.states.Delete(k.lent[slot])
-		} else {
-			err = k.states.Put(k.lent[slot], state)
+		if data[0] == jsonArray && string(state) == emptyState {
+			state = nil
 		}
-		if err != nil {
+		if err := k.store(k.lent[slot], state); err != nil {
 			return err
 		}
 	}
 	clear(k.slots)
 	k.lent, k.lentBytes = k.lent[:0], 0
 	return nil
+}
+
+// store puts a key's state into the map where it belongs, or into none if it is empty.
+func (k *keyedAttempt) store(key string, state []byte) error {
+	into, other := k.states, k.timed
+	if k.timers != nil && k.stage.Keyed.Expiry > 0 {
+		if _, pending, err := k.timers.Get(key); err != nil {
+			return err
+		} else if pending {
+			into, other = other, into
+		}
+	}
+	if err := other.Delete(key); err != nil {
+		return err
+	}
+	if len(state) == 0 {
+		return into.Delete(key)
+	}
+	return into.Put(key, state)
 }
 
 // end handles the timers that the end of input has fired, and then calls on_end for every key that has state.
@@ -253,8 +279,12 @@ func (k *keyedAttempt) end(ctx context.Context) error {
 	if err := k.takeStateBack(ctx); err != nil {
 		return err
 	}
-	if err := k.states.Each(func(key string, _ []byte) error { return k.add(ctx, &k.endingSlots, key) }); err != nil {
-		return err
+	ending := func(key string, _ []byte) error { return k.add(ctx, &k.endingSlots, key) }
+	// No timer is pending now, so keys move only from timed to states, and none is visited twice.
+	for _, states := range []*worker.Map[[]byte]{k.states, k.timed} {
+		if err := states.Each(ending); err != nil {
+			return err
+		}
 	}
 	return k.flush(ctx)
 }

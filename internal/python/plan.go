@@ -28,8 +28,8 @@ type plan struct {
 	Stages []*stagePlan
 
 	Standalone, Listen, Addr string
-	// HoldAfter is set by the test helper: see hold.
-	HoldAfter int64 `json:"hold_after"`
+	// Hold is set by the test helper: see hold.
+	Hold bool
 }
 
 // stagePlan is a source or a keyed step. With neither Read nor Keyed, it is a source that is written in Python.
@@ -41,6 +41,8 @@ type stagePlan struct {
 
 	Every seconds
 	Read  *connectorPlan[file.SourceConfig]
+	// FirstBatch is how many of Read's records Python gets at once, until it asks for another number.
+	FirstBatch int64 `json:"first_batch"`
 	// Rejects is one more exit, for what Read cannot read.
 	Rejects *exitPlan
 	Keyed   *keyedPlan

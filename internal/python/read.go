@@ -2,11 +2,13 @@ package python
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"strings"
+	"sync/atomic"
 
 	"github.com/coordd/coordd/connector"
 	"github.com/coordd/coordd/connector/file"
@@ -144,28 +146,40 @@ func anyLineFeed(records []connector.Record) bool {
 	return false
 }
 
-// throughPython puts the records of each Emit through the stage's steps. No checkpoint waits for those.
+// throughPython puts the records of each Emit through the stage's steps, with the chain unlocked. They go in batches of
+// the size that Python asks for, because a checkpoint's call to a Python sink waits behind a batch in that process.
 func throughPython[T any](
 	j *job, stage *stagePlan, source worker.Source[T], encode batchEncoder[T],
 ) worker.Source[record] {
 	open := func(_ context.Context, t *worker.Task) (worker.Transformer[T, record], error) {
 		p, leave, err := j.pool.join(t)
-		apply := func(ctx context.Context, b *worker.Batch[T]) ([]record, error) {
+		var want atomic.Int64 // shared by the subtask's splits
+		apply := func(ctx context.Context, b *worker.Batch[T]) (records []record, err error) {
 			if err := j.hold.wait(ctx); err != nil {
 				return nil, err
 			}
 			defer j.hold.passed(len(b.Records))
-			c, problems := encode(b.Records)
-			records, err := stage.appendProblems(make([]record, 0, len(b.Records)), problems)
-			if err != nil || c.count == 0 {
-				return records, err
+			records = make([]record, 0, len(b.Records))
+			for rest := b.Records; len(rest) > 0; {
+				size := min(int(cmp.Or(want.Load(), stage.FirstBatch, 1)), len(rest))
+				c, problems := encode(rest[:size])
+				rest = rest[size:]
+				if records, err = stage.appendProblems(records, problems); err != nil {
+					return nil, err
+				} else if c.count == 0 {
+					continue
+				}
+				r, err := p.call(ctx, request{Op: "apply", Operator: stage.Name}, c.take())
+				if err != nil {
+					return nil, err
+				}
+				want.Store(int64(r.Want))
+				r.count(t, b.Count)
+				if records, err = stage.appendRecords(records, r); err != nil {
+					return nil, err
+				}
 			}
-			r, err := p.call(ctx, request{Op: "apply", Operator: stage.Name}, c.take())
-			if err != nil {
-				return nil, err
-			}
-			r.count(t, b.Count)
-			return stage.appendRecords(records, r)
+			return records, nil
 		}
 		return worker.Transformer[T, record]{Apply: apply, Close: leave}, err
 	}

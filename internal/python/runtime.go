@@ -10,6 +10,7 @@ package python
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -95,23 +96,33 @@ func (r *runtime) run(ctx context.Context) (outcome string, err error) {
 	}
 	ctx, leave := context.WithCancel(ctx)
 	defer leave()
-	// This goroutine and the spawner's live as long as the process, which they are there to end.
-	go func() {
-		for _, err := readFrame(r.Control); err == nil; _, err = readFrame(r.Control) {
-			leave()
-		}
-		r.Orphaned()
-	}()
 	spawner := newSpawner(r.Spawner, func() {
 		_ = r.tell(event{Error: "the process that starts the job's tasks has died", Kind: "other"})
 		r.Orphaned()
 	})
+	var held *hold
+	if r.plan.Hold {
+		held = &hold{holding: func() { _ = r.tell(event{Holding: true}) }}
+	}
+	// This goroutine and the spawner's live as long as the process, which they are there to end.
+	go func() {
+		for f, err := readFrame(r.Control); err == nil; f, err = readFrame(r.Control) {
+			var order struct{ Allow int64 }
+			if json.Unmarshal(f.head, &order) == nil && order.Allow > 0 && held != nil {
+				held.allow(order.Allow)
+			} else {
+				leave()
+			}
+		}
+		spawner.killAll()
+		r.Orphaned()
+	}()
 
 	log, err := r.newLog()
 	if err != nil {
 		return "", err
 	}
-	job, err := build(ctx, r.plan, spawner, newHold(r.plan.HoldAfter, func() { _ = r.tell(event{Holding: true}) }))
+	job, err := build(ctx, r.plan, spawner, held)
 	if err != nil && ctx.Err() != nil {
 		return "left", nil
 	} else if err != nil {

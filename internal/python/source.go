@@ -15,7 +15,8 @@ type splitJSON struct {
 }
 
 // pythonSource reads from the user's generator. Python puts each batch through the stage's steps before it replies,
-// and the chain is not locked meanwhile, so no checkpoint waits for a slow function.
+// and the chain is not locked meanwhile, so a checkpoint waits for that batch only if it needs a Python sink in the same
+// process.
 func (j *job) pythonSource(stage *stagePlan) worker.Source[record] {
 	var idle chan *process
 	if stage.Every > 0 {
@@ -55,7 +56,10 @@ func (j *job) pythonSource(stage *stagePlan) worker.Source[record] {
 
 func (j *job) readSplit(ctx context.Context, stage *stagePlan, p *process, id uint32, r *worker.Reader[record]) error {
 	var records []record
-	for {
+	for ended := false; ; {
+		if err := j.hold.wait(ctx); err != nil || ended {
+			return err
+		}
 		batch, err := p.call(ctx, request{Op: "read", Operator: stage.Name, Reader: id})
 		if err != nil {
 			return err
@@ -70,8 +74,6 @@ func (j *job) readSplit(ctx context.Context, stage *stagePlan, p *process, id ui
 			}
 			j.hold.passed(1)
 		}
-		if err := j.hold.wait(ctx); err != nil || batch.Ended {
-			return err
-		}
+		ended = batch.Ended
 	}
 }

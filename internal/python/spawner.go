@@ -15,6 +15,8 @@ type spawner struct {
 	conn    *net.UnixConn
 	asking  sync.Mutex
 	replies chan frame
+	// living has the ids of the processes that are not yet ended. Each leads a process group.
+	living sync.Map
 }
 
 type spawnerReply struct {
@@ -31,6 +33,7 @@ func newSpawner(conn *net.UnixConn, died func()) *spawner {
 		for reply, err := readFrame(conn); err == nil; reply, err = readFrame(conn) {
 			s.replies <- reply
 		}
+		s.killAll()
 		died()
 	}()
 	return s
@@ -54,8 +57,17 @@ func (s *spawner) spawn() (uint32, net.Conn, error) {
 	reply, err := s.ask(0, syscall.UnixRights(fds[1]))
 	if err != nil {
 		_ = conn.Close()
+		return 0, nil, err
 	}
-	return reply.PID, conn, err
+	s.living.Store(reply.PID, nil)
+	return reply.PID, conn, nil
+}
+
+// killAll does the spawner's last duty, for when that may have been killed itself.
+func (s *spawner) killAll() {
+	for pid := range s.living.Range {
+		_ = syscall.Kill(-int(pid.(uint32)), syscall.SIGKILL)
+	}
 }
 
 // end kills a process unless it has died, and says what became of it.
@@ -64,6 +76,7 @@ func (s *spawner) end(pid uint32) error {
 	if err != nil {
 		return err
 	}
+	s.living.Delete(pid)
 	return errors.New(reply.Ending)
 }
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Iterator
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
+from ._codec import Message
 from ._graph import Function
 
 if TYPE_CHECKING:
@@ -68,8 +69,22 @@ def output(kind: str, records: list[Any], results: Iterable[Any]) -> list[Any]:
     flat: list[Any] = []
     for result in results:
         if result is not None:
-            flat += result
+            flat += result if type(result) is list else many(result)
     return flat
+
+
+def many(result: Any) -> Any:
+    """Refuse one record in place of several. It would be iterated into its keys, letters or columns."""
+    if _is_one_record(type(result)):  # type: ignore[arg-type]
+        kind = type(result).__name__
+        raise TypeError(f"the function returned one {kind}; yield its records, or return a list of them")
+    return result
+
+
+@functools.cache
+def _is_one_record(kind: type) -> bool:
+    # The tables of pandas, Polars and Arrow all have columns.
+    return issubclass(kind, str | bytes | bytearray | Mapping | Message) or hasattr(kind, "columns")
 
 
 def refuse_coroutines(results: list[Any]) -> None:

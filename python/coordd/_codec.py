@@ -88,3 +88,33 @@ MESSAGE = Codec("message", _encode_message, _decode_message)
 """For records that are a `Message`."""
 PICKLE = Codec("pickle", _pickle, _unpickle)
 """For any object. Whoever can write the job's checkpoints or reach its edges can then run code in its workers."""
+
+
+SCALARS = {str, int, float, bool, type(None)}
+
+
+def exact_json(value: Any, what: str) -> bytes:
+    """Encode a value that must come back just as it is."""
+    text = json.dumps(value).encode()
+    check_survives_json(value, what)
+    return text
+
+
+def check_survives_json(value: Any, what: str) -> None:
+    """Refuse what JSON would change, since the job would then behave one way before a checkpoint and another after.
+
+    Types are compared exactly: a Counter equals the dict that it would come back as, but does not behave like it.
+    """
+    advice = "which JSON would not give back as it is; use only dict with str keys, list, str, numbers, bool and None"
+    if type(value) is dict:
+        for name in value:
+            if type(name) is not str:
+                raise TypeError(f"{what} holds the dict key {name!r:.80}, {advice}")
+        value = value.values()
+    elif type(value) in SCALARS:
+        return
+    elif type(value) is not list:
+        raise TypeError(f"{what} holds the {type(value).__name__} {value!r:.80}, {advice}")
+    for item in value:
+        if type(item) not in SCALARS:
+            check_survives_json(item, what)

@@ -80,9 +80,6 @@ class OwnSink(Exit):
         super().__init__(name)
         self.sink = sink
 
-    def least_batch(self) -> int:
-        return 64  # A write often costs a round trip, whatever its size.
-
     def plan(self) -> Plan:
         return {"name": self.name}
 
@@ -91,6 +88,9 @@ class Stage(Node):
     def __init__(self, name: str, parallelism: int, settings: Plan) -> None:
         super().__init__(name)
         self.parallelism, self.settings = parallelism, settings
+
+    def first_batch(self) -> int:
+        return max(node.least_batch() for node in self.walk())
 
     def exits(self) -> list[Exit]:
         return [node for node in self.walk() if isinstance(node, Exit)]
@@ -107,7 +107,7 @@ class Read(Stage):
     """An exit that the runtime fills itself."""
 
     def plan(self) -> Plan:
-        return {**super().plan(), "rejects": self.rejects and self.rejects.plan()}
+        return {**super().plan(), "first_batch": self.first_batch(), "rejects": self.rejects and self.rejects.plan()}
 
 
 class OwnSource(Stage):

@@ -129,7 +129,7 @@ class Job:
         """Read from a generator, which is called for each split and starts at `split.position`.
 
         It yields pairs: a record or a `Batch` of them, and the position from which to go on after that. A position is
-        anything that JSON holds. `splits` may be a function, which is called once or `every` so many seconds.
+        any plain JSON value. `splits` may be a function, which is called once or `every` so many seconds.
         """
         settings = {"every": 0 if every is None else _seconds("every", every)}
         stage = graph.OwnSource(self._claim(name, _default_name(read, "source")), self._subtasks(parallelism), settings)
@@ -306,7 +306,8 @@ class KeyedStream(Generic[T]):
         Options:
             on_timer: Called with the state of a key whose timer is due. It returns or yields records.
             on_end: The same, for each key that has state when the input is finished.
-            expiry: A key's state is dropped when it has had no record or timer for so many seconds.
+            expiry: A key's state is dropped when it has had no record or timer for so many seconds, but never
+                while its timer is pending.
             codec: Stores each key's state, which it gets as a dict. The default is JSON.
             name: State is matched by it. The default is the function's name.
             parallelism, concurrency: As elsewhere.

@@ -9,12 +9,13 @@ from __future__ import annotations
 
 import json
 from collections import defaultdict
+from itertools import chain
 from typing import Any
 
 from . import _calls as calls
 from . import _columns as columns
 from . import _graph as graph
-from ._codec import JSON
+from ._codec import JSON, SCALARS, check_survives_json
 from ._types import State
 from ._watch import Watch
 
@@ -42,14 +43,15 @@ class KeyedStep:
         states, self._states = self._states, []
         codec = self._stage.state_codec
         if codec is not JSON:
-            values = [codec.encode(dict(state)) if state else b"" for state in states]
-            if any(state and not value for state, value in zip(states, values, strict=True)):
+            encoded = [codec.encode(dict(state)) if state else b"" for state in states]
+            if any(state and not value for state, value in zip(states, encoded, strict=True)):
                 raise ValueError(f"codec {codec.name!r} made no bytes of a state that is not empty")
-            return columns.join(values)
+            return columns.join(encoded)
         column = columns.encode(states, JSON)
-        if json.loads(column) != states:
+        names, values = chain.from_iterable(states), chain.from_iterable(map(dict.values, states))
+        if not ({str}.issuperset(map(type, names)) and SCALARS.issuperset(map(type, values))):
             for state in states:
-                _check_survives_json(state, state.key)
+                check_survives_json(dict(state), f"the state of key {state.key!r:.80}")
         return column
 
     def process(self, slots: bytes, column: bytes) -> list[Any]:
@@ -66,7 +68,7 @@ class KeyedStep:
             flat: list[Any] = []
             for record, state in pairs:
                 if (result := function(record, state)) is not None:
-                    flat += result
+                    flat += result if type(result) is list else calls.many(result)
             return flat
         results = [function(record, state) for record, state in pairs]
         calls.refuse_coroutines(results)
@@ -114,20 +116,3 @@ class KeyedStep:
                 return await calls.finish(step.function(*pair))
 
         return calls.concurrently(call, pairs, step.concurrency)
-
-
-def _check_survives_json(value: Any, key: Any) -> None:
-    """Refuse what JSON would change, since the job would then behave one way before a checkpoint and another after."""
-    fault = ""
-    if isinstance(value, tuple):
-        fault = f"the tuple {value!r:.80}, which would come back as a list"
-    elif isinstance(value, list):
-        for item in value:
-            _check_survives_json(item, key)
-    elif isinstance(value, dict):
-        for name, item in value.items():
-            if not isinstance(name, str):
-                fault = f"the dict key {name!r:.80}, which would come back as a str"
-            _check_survives_json(item, key)
-    if fault:
-        raise TypeError(f"the state of key {key!r:.80} holds {fault}; convert it, or name a codec other than JSON")

@@ -8,6 +8,7 @@ import time
 from collections.abc import AsyncIterable, Callable, Iterator
 from typing import Any
 
+from ._codec import exact_json
 from ._graph import Function
 from ._steps import Pace
 from ._types import Batch, Split
@@ -30,6 +31,7 @@ class Reader:
     def __init__(self, read: Function, split: Split, pace: Pace, wake: Callable[[], None]) -> None:
         self.split, self.pace = split, pace
         self.error: BaseException | None = None
+        self.in_steps = 0.0  # the seconds that the last batch took in the stage's steps
         self._wake = wake
         self._items: list[tuple[Any, Any]] = []
         self._room = threading.Event()
@@ -42,7 +44,7 @@ class Reader:
 
     def asked(self) -> None:
         """Note that the runtime has passed the last batch on, and wants the next."""
-        self.pace.observe(self._taken, time.monotonic() - self._taken_at)
+        self.pace.observe(self._taken, self.in_steps, time.monotonic() - self._taken_at - self.in_steps)
 
     def due_in(self) -> float | None:
         """Return the seconds until `take` should be called, or None if there is nothing to take."""
@@ -99,7 +101,7 @@ class Reader:
             record, position = pair
             # The generator goes on before the batch is taken, and may change a position or a Batch in place.
             if type(position) is not int and type(position) is not str:
-                pair = record, position = record, _Encoded(json.dumps(position).encode())
+                pair = record, position = record, _Encoded(exact_json(position, "a position"))
             if type(record) is Batch:
                 pair, self._has_batches = (Batch(record), position), True
                 self._ahead += len(record)

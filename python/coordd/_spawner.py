@@ -2,7 +2,8 @@
 
 It is a fork of the user's process, so lambdas and closures reach the tasks without being pickled, and nothing is
 imported twice. It has one thread and runs none of the job's code, so it is safe to fork again, and it can always kill
-a task that hangs. It leads the process group of all tasks, and kills that group when the runtime is gone.
+a task that hangs. Each task leads a process group, so that its own children end with it. The spawner kills all those
+groups when the runtime is gone.
 """
 
 from __future__ import annotations
@@ -36,16 +37,12 @@ def start(stages: list[Stage], timeout: float, one_by_one: bool) -> tuple[int, s
     if pid == 0:
         with _never_returning():
             theirs.close()
-            os.setpgid(0, 0)
-            try:
-                _detach()
-                _Spawner(ours, stages, timeout, one_by_one).serve()
-            except (EOFError, ConnectionError):
-                os.killpg(0, signal.SIGKILL)
+            os.setpgid(0, 0)  # so that it outlives a kill of the user's group, and ends the tasks
+            _detach()
+            spawner = _Spawner(ours, stages, timeout, one_by_one)
+            with contextlib.closing(spawner), contextlib.suppress(EOFError, ConnectionError):
+                spawner.serve()
     ours.close()
-    # Both set the group, so that it exists whichever runs first.
-    with contextlib.suppress(OSError):
-        os.setpgid(pid, pid)
     return pid, theirs
 
 
@@ -120,6 +117,10 @@ class _Spawner:
             for child in self._children.values():
                 self._check(child, elapsed)
 
+    def close(self) -> None:
+        for pid in list(self._children):
+            self._end(pid)
+
     def _spawn(self, fds: list[int]) -> wire.Head:
         from ._task import serve
 
@@ -142,6 +143,7 @@ class _Spawner:
                     signal.signal(_DUMP_AND_DIE, signal.SIG_DFL)
                     faulthandler.register(_DUMP_AND_DIE, dump_into, chain=True)
                     serve(sock, self._stages, pulse, self._timeout, self._one_by_one)
+        os.setpgid(pid, pid)  # The task runs none of the job's code until the runtime has this reply.
         self._children[pid] = _Child(pid, pulse, dump)
         return {"pid": pid}
 
@@ -154,9 +156,12 @@ class _Spawner:
             child.hung, child.silent_for = True, 0
 
     def _end(self, pid: int) -> str:
-        """Kill a task's process unless it has died, and say what became of it."""
+        """Kill a task's processes, and say what became of it."""
         child = self._children.pop(pid)
-        os.kill(pid, signal.SIGKILL)
+        # Until the task is waited for, its id cannot become another's. macOS refuses a group of only zombies.
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(pid, signal.SIGKILL)
+        os.kill(pid, signal.SIGKILL)  # in case the job's code has left the group
         code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
         with open(child.dump, "rb", buffering=0) as dump:
             stacks = (dump.read(1 << 16) or b"").decode(errors="replace")

@@ -18,13 +18,16 @@ class Pace:
     """Sizes batches by time: large enough to be cheap, and small enough that no checkpoint waits long for one."""
 
     def __init__(self, stage: graph.Stage, fixed: int | None = None) -> None:
-        self.size = self._least = fixed or max(node.least_batch() for node in stage.walk())
+        self.size = self._least = fixed or stage.first_batch()
         self._most = fixed or max(MAX_BATCH, self._least)
+        # A sink's write often costs a round trip, whatever its size, so a slow one is no reason for tiny batches.
+        self._least_written = 64 if any(isinstance(node, graph.OwnSink) for node in stage.walk()) else 1
 
-    def observe(self, records: int, seconds: float) -> None:
-        if seconds > _SLOW:
+    def observe(self, records: int, in_steps: float, downstream: float = 0) -> None:
+        whole = in_steps + downstream
+        if in_steps > _SLOW or (whole > _SLOW and self.size > self._least_written):
             self.size = max(self.size // 2, self._least)
-        elif seconds < _QUICK and records >= self.size:
+        elif records >= self.size and (in_steps if self.size < self._least_written else whole) < _QUICK:
             self.size = min(self.size * 2, self._most)
 
 
@@ -71,7 +74,7 @@ class Steps:
             flat: list[Any] = []
             for record in each:
                 if (result := function(record)) is not None:
-                    flat += result
+                    flat += result if type(result) is list else calls.many(result)
             return flat
         results = [function(record) for record in each]
         calls.refuse_coroutines(results)

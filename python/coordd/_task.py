@@ -21,6 +21,7 @@ from . import _columns as columns
 from . import _graph as graph
 from . import _types as types
 from . import _wire as wire
+from ._codec import exact_json
 from ._errors import Fatal, Passing
 from ._keyed import KeyedStep
 from ._reader import Reader
@@ -105,7 +106,11 @@ class _Task:
     def _on_apply(self, call: wire.Frame) -> Reply:
         stage = self._node(call)
         self._watch.begin(f"decoding the records of {stage.name!r}")
-        return self._pass_on(call, columns.reader(stage.settings["read"]["format"])(call.parts[0]))
+        began, pace = time.monotonic(), self._paces[stage.name]
+        records = columns.reader(stage.settings["read"]["format"])(call.parts[0])
+        head, parts = self._pass_on(call, records)
+        pace.observe(len(records), time.monotonic() - began)
+        return {**head, "want": pace.size}, parts
 
     # The user's source
 
@@ -118,7 +123,7 @@ class _Task:
                 split = types.Split(split)
             if not isinstance(split, types.Split) or not isinstance(split.id, str):
                 raise Fatal(f"a split is a str, or a coordd.Split whose id is one, not {split!r:.120}")
-            data = json.dumps(split.data)
+            data = exact_json(split.data, f"the data of split {split.id!r}").decode()
             splits.append({"id": split.id, "data": data, "endless": bool(split.endless), "after": list(split.after)})
         return {"splits": splits}, []
 
@@ -139,12 +144,13 @@ class _Task:
     def _take(self, call: wire.Frame) -> Reply:
         reader = self._readers[call.head["reader"]]
         records, position, ended = reader.take()
-        if not ended or reader.error is None:
-            return self._pass_on(call, records, position=position and position.decode(), ended=ended)
-        if position:  # The records before the error go first.
-            return self._pass_on(call, records, position=position.decode())
-        self._watch.begin(f"source({graph.name_of(self._node(call).read)})")
-        raise reader.error
+        if ended and reader.error is not None and not position:  # The records before the error go first.
+            self._watch.begin(f"source({graph.name_of(self._node(call).read)})")
+            raise reader.error
+        began, finished = time.monotonic(), ended and reader.error is None
+        reply = self._pass_on(call, records, position=position and position.decode(), ended=finished)
+        reader.in_steps = time.monotonic() - began
+        return reply
 
     def _on_stop(self, call: wire.Frame) -> Reply:
         self._waiting.pop(call.head["reader"], None)
@@ -189,7 +195,7 @@ class _Task:
 
     def _on_prepare(self, call: wire.Frame) -> Reply:
         item = self._call_sink(self._node(call), "prepare", call.head["checkpoint"])
-        return {}, [b"" if item is None else json.dumps(item).encode()]
+        return {}, [b"" if item is None else exact_json(item, "its result")]
 
     def _on_commit(self, call: wire.Frame) -> Reply:
         items = [json.loads(item) for item in columns.split(call.parts[0])]

@@ -4,8 +4,8 @@ It has two children: the runtime, and the spawner, whose own children are the ta
 a socket whose end tells it that another is gone, however that came about, so none outlives the others:
 
     this process dies   the runtime exits at once
-    the runtime dies    the spawner kills its process group, and `wait` raises
-    the spawner dies    the runtime exits, and this process kills that group
+    the runtime dies    the spawner kills the tasks, and `wait` raises
+    the spawner dies    the runtime kills the tasks, and exits
 """
 
 from __future__ import annotations
@@ -35,10 +35,10 @@ class Worker:
     """One worker of a job. Leaving its `with` block kills what is left of it."""
 
     def __init__(self, plan: Plan, stages: list[Stage], timeout: float) -> None:
-        command = [binary(), "python-runtime", *(["--lake"] if _needs_lake(plan) else [])]
+        command = [binary(), "py-worker", *(["--lake"] if _needs_lake(plan) else [])]
         with contextlib.ExitStack() as undo:
-            self._spawner, to_spawner = spawner.start(stages, timeout, one_by_one="hold_after" in plan)
-            undo.callback(self._end_spawner)
+            self._spawner, to_spawner = spawner.start(stages, timeout, one_by_one="hold" in plan)
+            undo.callback(self._await_spawner)
             self._control, theirs = wire.pair()
             undo.enter_context(self._control)
             with to_spawner, theirs:
@@ -77,6 +77,10 @@ class Worker:
             raise {"failed": JobFailed, "refused": Refused}.get(event["kind"], Error)(event["error"])
         return event
 
+    def allow(self, records: int) -> None:
+        """Let sources that are held pass on so many records."""
+        self._tell({"allow": records})
+
     def _tell(self, head: wire.Head) -> None:
         with contextlib.suppress(ConnectionError):  # next_event says why the runtime is gone
             wire.send(self._control, 0, head)
@@ -103,10 +107,8 @@ class Worker:
         finally:
             restore()
 
-    def _end_spawner(self) -> None:
-        # Until it is waited for, its id cannot become another's. macOS refuses to signal a group of only zombies.
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._spawner, signal.SIGKILL)
+    def _await_spawner(self) -> None:
+        # It ends the tasks and then itself, now that the runtime is gone.
         with contextlib.suppress(ChildProcessError):
             os.waitpid(self._spawner, 0)
 

@@ -58,17 +58,25 @@ def run(job: Job, *, crash_after: int | None = None, timeout: float = 60) -> Non
                 return None
         return event[kind]
 
+    def pass_records(worker: Worker, records: int) -> bool:
+        worker.allow(records)
+        return bool(until(worker, "holding"))
+
     with tempfile.TemporaryDirectory(prefix="coordd-test-") as directory:
         settings = {"standalone": directory, "max_failures": job._settings["max_failures"] or 0}
         if crash_after is not None:
             settings["interval"] = _NEVER
-            with job._worker(**settings, hold_after=crash_after, listen="127.0.0.1:0") as worker:
-                addr = until(worker, "listening")
-                if not until(worker, "holding"):
+            with job._worker(**settings, hold=True, listen="127.0.0.1:0") as worker:
+                client = Client(until(worker, "listening"), tls_dir="", timeout=timeout)
+                if not (until(worker, "holding") and pass_records(worker, crash_after)):
                     raise Error(f"the job has finished before crash_after={crash_after} records, so nothing crashed")
-                Client(addr, tls_dir="", timeout=timeout).checkpoint(job.name)
-            with job._worker(**settings, hold_after=crash_after) as worker:
-                until(worker, "holding")
+                client.checkpoint(job.name)
+            with job._worker(**settings, hold=True, listen="127.0.0.1:0") as worker:
+                client = Client(until(worker, "listening"), tls_dir="", timeout=timeout)
+                if until(worker, "holding"):
+                    # A job takes a checkpoint when it starts, whatever its interval. That must be over first.
+                    client.checkpoint(job.name)
+                    pass_records(worker, crash_after)
         with job._worker(**settings) as worker:
             if (outcome := until(worker, "outcome")) != "finished":
                 raise Error(f"the job has not finished: its worker has {outcome}")

@@ -76,7 +76,7 @@ class Family:
             return [pid for pid, (ppid, _) in table.items() if ppid == parent]
 
         self.main = main
-        (self.runtime,) = [pid for pid in children(main) if "python-runtime" in table[pid][1]]
+        (self.runtime,) = [pid for pid in children(main) if "py-worker" in table[pid][1]]
         (self.spawner,) = [pid for pid in children(main) if pid != self.runtime]
         self.tasks = children(self.spawner)
         self.all = {main, self.runtime, self.spawner, *self.tasks, *itertools.chain(*map(children, self.tasks))}

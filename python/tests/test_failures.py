@@ -5,13 +5,17 @@ import ctypes
 import os
 import re
 import resource
+import signal
+import subprocess
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import pyarrow
 import pytest
-from support import collect
+from support import collect, processes, until
 
 import coordd
 from coordd.testing import items
@@ -94,6 +98,24 @@ def test_a_passing_error_restarts_only_its_split() -> None:
     assert (first, second, same) == (None, 1, pid)
 
 
+class OddItem(coordd.Sink[int]):
+    def write(self, records: list[int]) -> None: ...
+    def commit(self, commit: coordd.Commit) -> None: ...
+    def prepare(self, checkpoint: int) -> Any:
+        return {1: 2}
+
+
+def test_a_failed_tasks_children_end_before_the_next_attempt_does() -> None:
+    def leaves_a_child(n: int) -> int:
+        if not Path("child").exists():
+            Path("child").write_text(str(subprocess.Popen(["sleep", "120"]).pid))
+            os._exit(1)
+        until("the child's end", lambda: int(Path("child").read_text()) not in processes())
+        return n
+
+    assert collect(lambda job: job.source(items([1])).map(leaves_a_child), max_failures=1) == [1]
+
+
 def keyed(key: Callable[[Any], Any], function: Callable[[Any, coordd.State], Any]) -> Any:
     return lambda job: job.source(items([1])).key_by(key).map(function)
 
@@ -105,9 +127,23 @@ def keyed(key: Callable[[Any], Any], function: Callable[[Any, coordd.State], Any
         (lambda job: job.source(lambda _: iter([(1, None)])), "a position that is not None"),
         (lambda job: job.source(items([1]), splits=[1]), "a split is a str"),
         (lambda job: job.source(items([1]), splits=lambda: 1 / 0), "(?s)listing the splits.*ZeroDivisionError"),
+        (lambda job: job.source(lambda _: [(1, {0: 120})]), "a position holds the dict key 0"),
+        (lambda job: job.source(lambda _: [(1, (1, 2))]), "a position holds the tuple"),
+        (lambda job: job.source(items([1]), [coordd.Split("a", {1: 2})]), "the data of split 'a' holds the dict key"),
+        (lambda job: (stream := job.source(items([1]))).sink(OddItem()) or stream, "its result holds the dict key 1"),
+        (keyed(str, lambda n, state: state.update(c=Counter("a"))), "holds the Counter"),
+        (keyed(str, lambda n, state: state.update(c=[{"a": signal.SIGINT}])), "holds the Signals"),
+        (lambda job: job.source(items([1])).flat_map(str), "returned one str"),
+        (lambda job: job.source(items([1])).map_batches(lambda _: {"a": 1}), "returned one dict"),
+        (lambda job: job.source(items([1])).map_batches(lambda _: pyarrow.table({"a": [1]})), "returned one Table"),
+        (lambda job: job.source(items([1])).key_by(str).flat_map(lambda n, _: b"ab"), "returned one bytes"),
+        (
+            lambda job: job.source(items([1])).key_by(str).map(lambda n, s: s.update(n=n), on_end=lambda state: state),
+            "returned one State",
+        ),
         (keyed(float, lambda n, _: n), "not the float 1.0"),
-        (keyed(str, lambda n, state: state.update({n: 1})), "the dict key 1, which would come back as a str"),
-        (keyed(str, lambda n, state: state.update(at=[(n, n)])), r"the tuple \(1, 1\), which would come back"),
+        (keyed(str, lambda n, state: state.update({n: 1})), "the dict key 1, which JSON"),
+        (keyed(str, lambda n, state: state.update(at=[(n, n)])), r"the tuple \(1, 1\), which JSON"),
         (keyed(str, lambda n, state: state.update(seen={n})), "set is not JSON serializable.*name a codec"),
         (keyed(str, lambda n, state: state.set_timer(1)), "needs on_timer"),
     ],

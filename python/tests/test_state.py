@@ -163,3 +163,25 @@ def test_state_expires(expiry: float, second: int) -> None:
     job.source(read).key_by(str).map(seen, expiry=expiry).sink(output)
     job.run(standalone="state")
     assert output.records() == [["a", 1], ["b", 1], ["a", second]]
+
+
+def test_a_key_does_not_expire_while_it_has_a_timer() -> None:
+    def read(_: coordd.Split) -> Iterator[Any]:
+        for position, key in enumerate(["timed", "cancelled", "cancelled", "last"]):
+            yield key, position
+            until("the record", Path(f"seen-{position}").exists)
+        time.sleep(0.15)
+
+    def arm(key: str, state: coordd.State) -> None:
+        if state or key == "last":
+            state.cancel_timer()
+        else:
+            state["kept"] = key
+            state.set_timer(3600)
+        Path(f"seen-{len(list(Path().glob('seen-*')))}").touch()
+
+    def build(job: coordd.Job) -> Any:
+        keyed = job.source(read).key_by(str)
+        return keyed.flat_map(arm, expiry=0.1, on_timer=lambda state: [state.pop("kept")], on_end=lambda s: [s.key])
+
+    assert collect(build) == ["timed"]

@@ -5,6 +5,7 @@ import json
 import os
 import sqlite3
 import threading
+import time
 from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 from typing import Any
@@ -127,6 +128,29 @@ def test_the_manuals_sink_commits_once_and_cleans_up() -> None:
     db = sqlite3.connect("shop.db")
     assert sorted(int(line) for (line,) in db.execute("SELECT line FROM lines")) == list(range(20))
     assert db.execute("SELECT count(*) FROM staged").fetchone() == (0,)
+
+
+@pytest.mark.parametrize("connector", [True, False])
+def test_a_sinks_checkpoint_does_not_wait_for_many_slow_records(connector: bool) -> None:
+    seen: list[str] = []
+    prepared_after: list[int] = []
+
+    class Noting(Collect):
+        def prepare(self, checkpoint: int) -> Any:
+            prepared_after.append(len(seen))
+            return super().prepare(checkpoint)
+
+    def slow(record: str) -> int:
+        seen.append(record)
+        if not any(prepared_after):
+            time.sleep(0.2)
+        return next(filter(None, prepared_after), 0)
+
+    Path("in").write_text("x\n" * 100)
+    job, output = coordd.Job("slow", interval=0.02), Noting("out")
+    (job.read("in") if connector else job.source(items("x" * 100))).map(slow).sink(output)
+    coordd.testing.run(job)
+    assert len(output.records()) == 100 and 0 < output.records()[-1] < 64
 
 
 def test_the_helper_exposes_a_sink_that_publishes_early() -> None:
