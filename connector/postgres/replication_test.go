@@ -26,8 +26,8 @@ func TestTheServerHearsOnlyOfPositionsThatACheckpointHolds(t *testing.T) {
 	slot, confirmed := newSlotConn("s", conn, 900), &confirmation{due: wait.NewWakeup()}
 	confirmed.raise(100)
 	ctx, cancel := context.WithCancel(t.Context())
-	done := make(chan error)
-	go func() { done <- slot.keepAlive(ctx, confirmed) }()
+	done := make(chan struct{})
+	go func() { defer close(done); _ = slot.keepAlive(ctx, confirmed) }()
 	defer func() { cancel(); <-done }()
 	message, err := pgproto3.NewBackend(far, far).Receive()
 	status, ok := message.(*pgproto3.CopyData)

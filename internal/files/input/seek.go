@@ -20,7 +20,12 @@ func (in *Input) checkSeek(split worker.Split, to []byte) error {
 		return err
 	}
 	if offset, err := strconv.ParseInt(string(to), 10, 64); err != nil || offset < s.Start {
-		return fmt.Errorf("%.100q is not an offset of %d or more, where this part of %s starts", to, s.Start, in.URL(s.File))
+		return fmt.Errorf(
+			"%.100q is not an offset of %d or more, where this part of %s starts",
+			to,
+			s.Start,
+			in.URL(s.File),
+		)
 	}
 	return nil
 }

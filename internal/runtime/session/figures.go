@@ -58,7 +58,11 @@ func (s *stream) report(now time.Time) {
 	if proto.Equal(latest, m.sent) {
 		return
 	}
-	stamped := &api.WorkerMessage_Figures{NowUnixMicros: m.micros(now), Operators: latest.Operators, Tasks: latest.Tasks}
+	stamped := &api.WorkerMessage_Figures{
+		NowUnixMicros: m.micros(now),
+		Operators:     latest.Operators,
+		Tasks:         latest.Tasks,
+	}
 	if s.queue.offer(&api.WorkerMessage{Body: &api.WorkerMessage_Figures_{Figures: stamped}}) {
 		m.sent = latest
 	}

@@ -100,7 +100,13 @@ func TestNoSnapshotHoldsHalfOfAnEmit(t *testing.T) {
 	s.send(trigger(1, regular, 1))
 	s.sync()
 	close(release)
-	assertFailure(t, s.failure(1), api.WorkerMessage_Failed_KIND_ERROR, `operator "sink": split "a", record 2 `, "bad record")
+	assertFailure(
+		t,
+		s.failure(1),
+		api.WorkerMessage_Failed_KIND_ERROR,
+		`operator "sink": split "a", record 2 `,
+		"bad record",
+	)
 	j.expect(t, "close")
 	s.assertNoAck()
 }
