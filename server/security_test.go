@@ -73,7 +73,8 @@ func allowed(role transport.Role, path string) bool {
 	case transport.RoleWorker:
 		return slices.Contains(
 			append(open, "Attach", "WatchLeader", "ListJobs", "GetJob", "ListCheckpoints", "GetCheckpoint",
-				"WatchCheckpoints"),
+				"WatchCheckpoints",
+				"Campaign", "Renew", "Resign", "WatchAddresses", "Write", "Read", "ListElections", "GetElection"),
 			name,
 		)
 	default:
