@@ -142,6 +142,23 @@ func (w *world) awaitFlow() {
 	w.await("a new row to arrive", func() bool { return slices.Max(append(ids(w.orders("mirror")), 0)) > newest })
 }
 
+// pauseAndResume does so to the database's split and to each of a topic's, so that each is read a second time within
+// one attempt.
+func (w *world) pauseAndResume() {
+	for _, job := range jobs[:2] {
+		var list struct{ Splits []struct{ ID string } }
+		w.Must(json.Unmarshal([]byte(w.Coordd("split", "list", job, "--json")), &list))
+		if len(list.Splits) == 0 {
+			w.t.Fatalf("job %s has no splits", job)
+		}
+		for _, order := range []string{"pause", "resume"} {
+			for _, split := range list.Splits {
+				w.Coordd("split", order, job, "--", split.ID)
+			}
+		}
+	}
+}
+
 func ids(orders []order) (all []int) {
 	for _, o := range orders {
 		all = append(all, o.ID)
@@ -205,6 +222,7 @@ func TestPipesBetweenPostgresAndKafkaAreExactThroughKills(t *testing.T) {
 	}{
 		{"one worker of each job", func() { restartWorkers(0, 2) }},
 		{"the leader", func() { w.Must(w.MustLeader().Restart()) }},
+		{"the leader again, just after a pause of every split", func() { w.pauseAndResume(); w.Must(w.MustLeader().Restart()) }},
 		{"the broker", func() { w.Must(w.broker.Restart()); w.Must(w.broker.Await(w.Ctx)) }},
 		{"the database", func() { w.Must(w.db.Restart(w.Ctx)) }},
 		{"all workers", func() { restartWorkers(0, 1) }},

@@ -7,6 +7,7 @@
 package health
 
 import (
+	"bytes"
 	"cmp"
 	"fmt"
 	"slices"
@@ -99,12 +100,11 @@ func (j judge) failed() *api.Health {
 	if j.Summary.State != api.JobState_JOB_STATE_FAILED {
 		return nil
 	}
-	found := &api.Health{}
-	if last := j.lastFailure(isRestart); last != nil {
-		found = blame(last)
+	last := j.lastFailure(isRestart)
+	if last == nil || !bytes.HasSuffix(j.Cause, last.Cause) {
+		return &api.Health{Cause: string(j.Cause)} // It failed under another leader, or in a commit.
 	}
-	found.Cause = string(j.Cause)
-	return found
+	return blame(last)
 }
 
 func (j judge) stuck() *api.Health {
@@ -242,12 +242,12 @@ func blame(f *api.JobStatus_Failure) *api.Health {
 	return found
 }
 
-// oneLine joins a cause's first lines, so that a command's own error shows too. It leaves out indented ones, which
-// belong to a stack, and cuts the result short in valid UTF-8.
+// oneLine joins a cause's first lines, so that a command's own error shows too. It leaves out stacks, lists
+// and their headings, and cuts the result short in valid UTF-8.
 func oneLine(cause string) string {
 	var kept []string
 	for line := range strings.Lines(cause) {
-		if len(kept) == 0 || len(kept) < causeLines && line[0] > ' ' {
+		if len(kept) == 0 || len(kept) < causeLines && line[0] > ' ' && line[0] != '-' && !strings.HasSuffix(line, ":\n") {
 			kept = append(kept, strings.TrimSpace(line))
 		}
 	}
