@@ -215,7 +215,7 @@ func TestOthersReadACopyOfPostgreSQLAfterKills(t *testing.T) {
 		must(d.AwaitJob(ctx, "job", func(*api.JobStatus) bool {
 			return slices.Contains(d.rows(), fmt.Sprintf(`{"big":"last","id":0,"v":%d}`, marker))
 		}))
-		rows := must(db.Query(ctx, "SELECT row_to_json(r)::text FROM (SELECT big, id, v FROM t) r"))
+		rows := must(db.Query(ctx, "SELECT row_to_json(r)::text FROM t r"))
 		expectReaders(t, "true", must(pgx.CollectRows(rows, pgx.RowTo[string])))
 	}
 	compare(1)

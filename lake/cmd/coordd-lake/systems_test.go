@@ -83,7 +83,7 @@ func TestParquetIsLoadedIntoPostgreSQLAndItsEventsAreWrittenAsParquet(t *testing
 	p.move("in", "first", append(typed, "--format", "jsonl")...)
 	p.move("first", server.URL("postgres")+"&table=t", "--format", "parquet")
 	p.move(server.URL("postgres")+"&tables=t&until=snapshot", "changes", "--output-format", "parquet")
-	const keepAfter = `s/.*"after":(.*),"source":.*/\1/`
+	const keepAfter = `s/.*"after":([{][^}]*[}]).*/\1/`
 	p.move("changes", "second", append(typed, "--format", "parquet", "--", "sed", "-E", keepAfter)...)
 	p.expect("second", rows...)
 }

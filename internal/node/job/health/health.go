@@ -247,7 +247,8 @@ func blame(f *api.JobStatus_Failure) *api.Health {
 func oneLine(cause string) string {
 	var kept []string
 	for line := range strings.Lines(cause) {
-		if len(kept) == 0 || len(kept) < causeLines && line[0] > ' ' && line[0] != '-' && !strings.HasSuffix(line, ":\n") {
+		if len(kept) == 0 ||
+			len(kept) < causeLines && line[0] > ' ' && line[0] != '-' && !strings.HasSuffix(line, ":\n") {
 			kept = append(kept, strings.TrimSpace(line))
 		}
 	}
