@@ -50,7 +50,7 @@ func startIdle(
 	})
 	cfg.Addrs, cfg.Log, cfg.HandOverTimeout = j.Addrs, hclog.NewNullLogger(), time.Millisecond
 	go func() { j.ended <- job.Run(ctx, cfg); close(j.ended) }()
-	t.Cleanup(func() { cancel(); _ = <-j.ended })
+	t.Cleanup(func() { cancel(); t.Log("the worker ended with:", <-j.ended) })
 	return j
 }
 

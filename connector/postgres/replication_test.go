@@ -28,7 +28,7 @@ func TestTheServerHearsOnlyOfPositionsThatACheckpointHolds(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	done := make(chan struct{})
 	go func() { defer close(done); _ = slot.keepAlive(ctx, confirmed) }()
-	defer func() { cancel(); _ = <-done }()
+	defer func() { cancel(); t.Log("keepAlive ended with:", <-done) }()
 	message, err := pgproto3.NewBackend(far, far).Receive()
 	status, ok := message.(*pgproto3.CopyData)
 	if !ok {

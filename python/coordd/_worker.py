@@ -98,6 +98,9 @@ class Worker:
 
         def leave(*_: object) -> None:
             restore()
+            # A shell starts a background job with SIGINT ignored. The first one was obeyed, so the second must be.
+            if before[signal.SIGINT] == signal.SIG_IGN:
+                signal.signal(signal.SIGINT, signal.default_int_handler)
             self._tell({"leave": True})
 
         for number in before:

@@ -102,7 +102,8 @@ def test_an_exception_shows_the_users_traceback_and_a_mended_job_goes_on(scripts
     code, said = scripts.python(text).result()
     assert code == 1
     cause = said[said.index("coordd.JobFailed") :]
-    assert "in map(invert), at the record 0:\nTraceback (most recent call last):\n" in cause
+    where = 'in map(invert), at the record 0, in split "all" after the position "1"'
+    assert f"{where}:\nTraceback (most recent call last):\n" in cause
     assert 'job.py", line 5, in invert\n    return str(1 / n)' in cause
     assert "ZeroDivisionError" in cause and cause.count('File "') == 1
 

@@ -35,7 +35,7 @@ func runAndWatch(t *testing.T, job *worker.Job, heads ...string) map[string]*tas
 	go func() {
 		ended <- job.Run(ctx, worker.Config{Addrs: []string{node.Addr()}, Log: hclog.NewNullLogger()})
 	}()
-	t.Cleanup(func() { _ = <-ended; _ = node.Close() })
+	t.Cleanup(func() { t.Log("the worker ended with:", <-ended); _ = node.Close() })
 	attempts := map[string]*task.Attempt{}
 	for _, head := range heads {
 		attempts[head] = await(t, "the attempt", started[head])

@@ -33,11 +33,11 @@ type placedError struct {
 func (e placedError) Unwrap() error { return e.error }
 
 func (e placedError) Error() string {
-	first, rest, more := strings.Cut(e.error.Error(), "\n")
-	if first += ", in " + e.where; more {
-		return first + "\n" + rest
-	}
-	return first
+	text := e.error.Error()
+	first, _, _ := strings.Cut(text, "\n")
+	// A colon that introduces the next lines stays at the end.
+	first = strings.TrimSuffix(first, ":")
+	return first + ", in " + e.where + text[len(first):]
 }
 
 // startReading reads a split on a goroutine of its own, and finishes it if Read returns nil.
