@@ -21,7 +21,7 @@ type attempt struct {
 	inputs             []*channel
 	aligner            *checkpoint.Aligner // nil for a source
 
-	inbox []*api.LeaderMessage // events and triggers
+	inbox []*api.LeaderMessage // events, triggers and split orders
 
 	running, over    bool
 	working, reading bool   // whether a step that handles input, or one that reads a split, is scheduled
@@ -49,9 +49,10 @@ func (k *worker) deploy(deploy *api.LeaderMessage_Deploy, d *api.LeaderMessage_D
 	coordinated := false
 	for _, spec := range k.graph.ChainOf(d.Task.Head).Operators {
 		o := &operator{attempt: a, spec: spec, keyGroups: int(shapeOf(deploy, spec.Name).KeyGroups)}
-		o.records.name, o.events.name, o.reports.name = stateRecords, stateEvents, stateReports
+		o.records.name, o.events.name, o.reports.name, o.seeks.name = stateRecords, stateEvents, stateReports, stateSeeks
 		if len(spec.Inputs) == 0 {
 			o.reader = &reader{operator: o, splits: &splits.Set{}}
+			o.reader.steer(k.orders)
 		}
 		a.operators, coordinated = append(a.operators, o), coordinated || spec.Coordinator != nil
 	}
@@ -141,7 +142,7 @@ func (a *attempt) wake() {
 	if !a.reading && len(r.reading) > 0 && a.stoppedAt == 0 {
 		a.reading = true
 		a.after(w.upTo(w.sourcePace()), func() {
-			if a.reading = false; a.stoppedAt == 0 {
+			if a.reading = false; a.stoppedAt == 0 && len(r.reading) > 0 {
 				r.read()
 				a.wake()
 			}
@@ -185,6 +186,11 @@ func (a *attempt) work() {
 
 func (a *attempt) handle(m *api.LeaderMessage) {
 	switch t := m.GetTrigger(); {
+	case m.GetOrders() != nil:
+		if r := a.operators[0].reader; r != nil && a.stoppedAt == 0 {
+			r.steer(m.GetOrders().Orders)
+			r.schedule()
+		}
 	case t == nil:
 		a.events++
 		a.saidIdle = false

@@ -150,8 +150,8 @@ func (c *client) startOver() {
 	})
 }
 
-// finish runs repeatedly once the faults have stopped. It adds a worker, resumes the job or stops it, as needed, and
-// ends the run when the job is at rest with all its input read.
+// finish runs repeatedly once the faults have stopped. It adds a worker, resumes a split or the job, or stops the job, as
+// needed, and ends the run when the job is at rest with all its input read.
 func (c *client) finish() {
 	w := c.world
 	w.checkDeadlines()
@@ -169,6 +169,8 @@ func (c *client) finish() {
 	case !slices.ContainsFunc(w.workers, usable):
 		c.addWorker()
 	case r == nil || c.open > 0:
+	case firstPause(r) != nil && !allRead:
+		c.undo(firstPause(r))
 	case record.AtRest(r):
 		c.resume()
 	case w.periodic && allRead:

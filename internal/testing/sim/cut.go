@@ -30,6 +30,7 @@ func (w *world) checkCut(c *api.Checkpoint, done *completion) {
 			positions = append(positions, w.read(stateOf(op.Name), stateSplits)...)
 		}
 	}
+	done.positions = positions
 	done.allRead = w.checkSplits(c, positions) == len(w.splits) && len(c.Operators) > 0
 	if c.Kind == api.CheckpointKind_CHECKPOINT_KIND_FINAL && !done.allRead {
 		w.violate("the final checkpoint %d holds only the positions %v", c.Id, positions)

@@ -14,7 +14,7 @@ func (w *world) startStorm() {
 	for _, act := range []func(){
 		w.changeLeader, w.cutStream, w.killWorker, w.pauseWorker, w.joinWorker, w.leaveWorker, w.failTask,
 		w.reloadReplica, w.sweepAnywhere,
-		c.trigger, c.savepoint, c.stop, c.resume, c.rescale, c.upgrade, c.startOver,
+		c.trigger, c.savepoint, c.stop, c.resume, c.rescale, c.upgrade, c.startOver, c.steer,
 	} {
 		if w.chance(0.4) && (!w.marathon || w.chance(0.2)) {
 			w.repeat(pick(&w.clock, 2*time.Second, 6*time.Second, 15*time.Second), act)

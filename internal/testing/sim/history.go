@@ -51,7 +51,9 @@ type (
 type completion struct {
 	// commits holds its own commits, and those of all the checkpoints and savepoints that it continues from.
 	commits []*api.Commit
-	allRead bool
+	// positions holds the next record of each split that has an owner or is finished.
+	positions []int
+	allRead   bool
 }
 
 func (c *completion) isAllRead() bool { return c != nil && c.allRead }
@@ -128,15 +130,9 @@ func (w *world) checkApplied(cmd *api.Command, before *api.JobRecord, result fsm
 		w.reach(pathMoreIDs)
 	}
 	if len(after.Outbox) > len(before.Outbox) && len(after.Outbox) >= fullOutbox {
-		if w.reach(
-			pathOutboxFull,
-		); len(
-			after.Outbox,
-		) > fullOutbox+int(
-			after.Spec.Checkpoints.MaxConcurrent,
-		)*len(
-			after.Spec.Operators,
-		) {
+		w.reach(pathOutboxFull)
+		pending := int(after.Spec.Checkpoints.MaxConcurrent) * len(after.Spec.Operators)
+		if len(after.Outbox) > fullOutbox+pending {
 			w.violate("the outbox has grown to %d commits", len(after.Outbox))
 		}
 	}
@@ -219,4 +215,11 @@ func (w *world) checkCompletion(cmd *api.Command_Complete, before, after *api.Jo
 	}
 	w.completed[id] = done
 	w.checkCut(c, done)
+	if before.Origin != nil {
+		return
+	}
+	w.checkSeeks(c, after.SplitOrders)
+	if base != nil {
+		w.checkPauses(before.SplitOrders, base.positions, done.positions)
+	}
 }

@@ -17,8 +17,8 @@ type operator struct {
 	chained   []*operator
 	outputs   []output
 
-	records, events, reports bag
-	reader                   *reader // set for a source
+	records, events, reports, seeks bag
+	reader                          *reader // set for a source
 
 	prepared []int // records since the last snapshot
 }
@@ -33,6 +33,8 @@ func (o *operator) bag(name string) *bag {
 	switch name {
 	case stateEvents:
 		return &o.events
+	case stateSeeks:
+		return &o.seeks
 	case stateReports:
 		return &o.reports
 	}
@@ -89,7 +91,7 @@ func (o *operator) snapshot(b checkpoint.Barrier) (parts []part) {
 		}
 	}
 	if o.reader != nil {
-		parts = o.capture(o.reader.snapshot(), parts)
+		parts = o.capture(&o.seeks, o.capture(o.reader.snapshot(), parts))
 	}
 	if len(o.prepared) > 0 || o.spec.Commits && o.attempt.world.marathon && o.attempt.index == 0 {
 		o.attempt.acks.AddCommittable(o.spec.Name, b.ID, pack(o.prepared))
@@ -100,7 +102,7 @@ func (o *operator) snapshot(b checkpoint.Barrier) (parts []part) {
 }
 
 func (o *operator) forgetFiles(unknown func(key string) bool) {
-	for _, b := range []*bag{&o.records, &o.events, &o.reports} {
+	for _, b := range []*bag{&o.records, &o.events, &o.reports, &o.seeks} {
 		for _, s := range b.segments {
 			if s.file != nil && unknown(s.file.Key) {
 				s.file = nil

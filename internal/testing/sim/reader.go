@@ -20,6 +20,8 @@ type reader struct {
 	// each checkpoint shows what has been read.
 	closed []int
 	idle   bool
+	// seekNumbers are the orders that it knows to be seeks.
+	seekNumbers []uint64
 }
 
 func (r *reader) ask(request *api.SourceRequest) { r.request(encode(request)) }
@@ -51,6 +53,17 @@ func (r *reader) start() {
 
 func (r *reader) schedule() {
 	step := r.splits.Schedule()
+	for len(step.Interrupt) > 0 {
+		r.reading = slices.DeleteFunc(append(r.reading, step.Start...),
+			func(o *splits.Owned) bool { return slices.Contains(step.Interrupt, o) })
+		for _, o := range step.Interrupt {
+			r.splits.Release(o)
+		}
+		if step.Want != nil {
+			r.ask(step.Want)
+		}
+		step = r.splits.Schedule()
+	}
 	r.reading, r.idle = append(r.reading, step.Start...), step.Idle
 	if step.Want != nil {
 		r.ask(step.Want)
@@ -117,10 +130,14 @@ func (r *reader) read() {
 	}
 	owned.Position = pack([]int{next + 1})
 	r.emit(next)
+	if owned.SeekIsDue() {
+		r.schedule()
+	}
 }
 
 func (r *reader) snapshot() *bag {
 	for _, report := range r.splits.TakeReports() {
+		r.noteSeeks(report)
 		r.attempt.acks.AddReport(r.spec.Name, encode(report))
 	}
 	positions := slices.Clone(r.closed)

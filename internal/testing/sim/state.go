@@ -15,6 +15,7 @@ const (
 	stateRecords = "records" // the records that it has seen; keyed if its input is
 	stateSplits  = "splits"  // for each split that it owns or has finished, the id of the next record
 	stateEvents  = "events"  // the probe's events that it has handled
+	stateSeeks   = "seeks"   // the numbers of the seeks that a source has obeyed
 	stateReports = "reports" // the reports that it has made to the probe
 
 	// finishedPosition stands for the position of a split whose finish has been noticed.

@@ -76,6 +76,8 @@ const (
 	pathOutboxFull           path = "the outbox is full"
 	pathWithdrawn            path = "a client gives up waiting"
 	pathRetried              path = "an accepted request is retried"
+	pathSought               path = "a seek takes effect"
+	pathPauseHeld            path = "a pause holds a split across checkpoints"
 	pathFenced               path = "a deposed JobManager's write is rejected"
 	pathLateWrite            path = "a late copy of a JobManager's write is rejected"
 )
@@ -145,6 +147,8 @@ var (
 		pathMoreIDs,
 		pathOutboxFull,
 		pathWithdrawn,
+		pathSought,
+		pathPauseHeld,
 		pathFenced,
 		pathLateWrite,
 	}

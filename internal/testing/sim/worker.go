@@ -23,6 +23,7 @@ type worker struct {
 	stream   *stream
 	attempts []*attempt
 	held     []*api.TaskID
+	orders   []*api.SplitOrder // those in force, as the stream has told
 
 	wakes         time.Duration // it is paused until then
 	leaving, dead bool
@@ -70,6 +71,7 @@ func (k *worker) attach() {
 		Spec:          k.declared,
 		Held:          k.held,
 		FromSavepoint: k.fromSavepoint,
+		Features:      []string{api.FeatureOrders},
 	}
 	if k.jobID != 0 {
 		hello.ClusterId = clusterID
@@ -121,7 +123,7 @@ func (k *worker) streamEnded(s *stream, err error) {
 		return
 	}
 	k.world.tracef("%s loses stream %d: %v", k.name, s.id, err)
-	k.stream = nil
+	k.stream, k.orders = nil, nil
 	s.cut()
 	k.dropAttempts()
 	if refused := (*refusal.Error)(nil); errors.As(err, &refused) {
@@ -149,6 +151,11 @@ func (k *worker) receive(m *api.LeaderMessage) {
 		k.each(body.Trigger.Attempts, func(a *attempt) { a.enqueue(m) })
 	case *api.LeaderMessage_Event_:
 		k.each([]*api.AttemptID{body.Event.Attempt}, func(a *attempt) { a.enqueue(m) })
+	case *api.LeaderMessage_Orders_:
+		k.orders = body.Orders.Orders
+		for _, a := range k.attempts {
+			a.enqueue(m)
+		}
 	case *api.LeaderMessage_Completed_:
 		for _, a := range k.attempts {
 			a.completed(body.Completed.Checkpoint)
