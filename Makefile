@@ -113,9 +113,8 @@ mutants: ## Plant known bugs, one at a time, and show which tests catch each (ON
 fuzz: ## Run each fuzz target in turn (FUZZTIME=10s PACKAGES=patterns)
 	GO='$(GO)' scripts/fuzz.sh $(or $(FUZZTIME),10s) $(PACKAGES)
 
-chaos: ## Run real processes under faults, and check them (Linux; DURATION=2m SEED=n)
-	$(GO) build -tags crashpoints -o bin/chaos/ ./cmd/coordd ./examples/wordcount
-	$(GO) run ./internal/testing/chaos/cmd -bin bin/chaos -duration $(or $(DURATION),2m) $(if $(SEED),-seed $(SEED))
+chaos: ## Run real processes under faults, and check them (Linux; DURATION=2m SEED=n WITH=all or names)
+	$(GO) run ./internal/testing/chaos/cmd -with '$(WITH)' -duration $(or $(DURATION),2m) $(if $(SEED),-seed $(SEED))
 
 test-s3: build ## Run the storage tests and a failover against SeaweedFS
 	scripts/test-s3.sh

@@ -24,6 +24,7 @@ import (
 )
 
 var (
+	name    = flag.String("job", "sessions", "the job's name")
 	in      = flag.String("in", "clicks", "the directory of logs to follow")
 	out     = flag.String("out", "sessions", "the directory for sessions")
 	rejects = flag.String("rejects", "rejects", "the directory for lines that are not clicks")
@@ -61,7 +62,7 @@ func newJob(ctx context.Context) (*worker.Job, error) {
 	if err := errors.Join(inErr, outErr, rejectsErr); err != nil {
 		return nil, err
 	}
-	job := worker.NewJob(worker.JobSpec{Name: "sessions"})
+	job := worker.NewJob(worker.JobSpec{Name: *name})
 	clicks, rejected := worker.AddTryMap(worker.AddSource(job, "logs", logs), "parse", parse)
 	worker.Add(worker.AddMap(rejected, "explain", explain), "rejects", bad.Records())
 	worker.Add(worker.AddMap(addSessions(clicks), "format", format), "files", good.Records())

@@ -3,6 +3,7 @@
 package s3test
 
 import (
+	"context"
 	"crypto/rand"
 	"net/http"
 	"net/http/httptest"
@@ -32,7 +33,7 @@ func Bucket(t testing.TB) string {
 // the handler that it makes of the server's.
 func Fake(t testing.TB, wrap func(http.Handler) http.Handler) string {
 	t.Helper()
-	handler := gofakes3.New(s3mem.New()).Server()
+	handler := Handler()
 	if wrap != nil {
 		handler = wrap(handler)
 	}
@@ -40,6 +41,9 @@ func Fake(t testing.TB, wrap func(http.Handler) http.Handler) string {
 	t.Cleanup(server.Close)
 	return create(t, server.URL)
 }
+
+// Handler returns an empty S3 server that keeps its objects in memory.
+func Handler() http.Handler { return gofakes3.New(s3mem.New()).Server() }
 
 // VersionedBucket is Bucket with versioning, which keeps a marker for each object that is deleted.
 func VersionedBucket(t testing.TB) string {
@@ -63,10 +67,19 @@ func VersionedBucket(t testing.TB) string {
 
 func create(t testing.TB, endpoint string) string {
 	t.Helper()
+	url, err := NewBucket(t.Context(), endpoint, t.Setenv)
+	if err != nil {
+		t.Fatalf("create a bucket at %s: %v", endpoint, err)
+	}
+	return url
+}
+
+// NewBucket points this process at a server through setenv, and returns the URL of a new bucket there.
+func NewBucket(ctx context.Context, endpoint string, setenv func(name, value string)) (string, error) {
 	// Nothing of the developer's own AWS set-up may apply.
 	for _, variable := range os.Environ() {
 		if name, _, _ := strings.Cut(variable, "="); strings.HasPrefix(name, "AWS_") {
-			t.Setenv(name, "")
+			setenv(name, "")
 		}
 	}
 	for name, value := range map[string]string{
@@ -74,15 +87,12 @@ func create(t testing.TB, endpoint string) string {
 		"AWS_ACCESS_KEY_ID": "coordd-test", "AWS_SECRET_ACCESS_KEY": "coordd-test-secret",
 		"AWS_CONFIG_FILE": os.DevNull, "AWS_SHARED_CREDENTIALS_FILE": os.DevNull,
 	} {
-		t.Setenv(name, value)
+		setenv(name, value)
 	}
 	name := "test-" + strings.ToLower(rand.Text())
-	client, err := storage.S3Client(t.Context())
+	client, err := storage.S3Client(ctx)
 	if err == nil {
-		_, err = client.CreateBucket(t.Context(), &s3.CreateBucketInput{Bucket: &name})
+		_, err = client.CreateBucket(ctx, &s3.CreateBucketInput{Bucket: &name})
 	}
-	if err != nil {
-		t.Fatalf("create a bucket at %s: %v", endpoint, err)
-	}
-	return "s3://" + name
+	return "s3://" + name, err
 }

@@ -1,9 +1,9 @@
 // Package chaos runs real nodes and workers under faults, and checks every promise afterwards.
 //
-// A run is a series of rounds on one cluster. In each, a pipe and a word count work through new
-// input while clients call the API and faults strike. Then the faults stop, and the jobs must finish,
-// pass the checks and be deleted. The seed picks the input and the faults; the machine decides the
-// timing, so a failure may need several runs to show again.
+// A run is a series of rounds on one cluster. In each, a pipe, a word count and two more jobs (see jobs.go) work
+// through new input while clients call the API and faults strike (see faults.go). Then the faults stop, and the jobs
+// must come to their end, pass the checks and be deleted. The seed picks the input and the faults; the machine decides
+// the timing, so a failure may need several runs to show again.
 //
 // It needs Linux, where any address of 127/8 can be dialled from, and no privilege.
 package chaos
@@ -26,8 +26,7 @@ const hangTimeout = 3 * time.Minute
 
 // Config describes a run.
 type Config struct {
-	// Coordd and Wordcount are programs built with the tag "crashpoints".
-	Coordd, Wordcount string
+	With Options
 	// Dir is an empty directory. After a failure it holds the logs, the history and all data.
 	Dir      string
 	Seed     uint64
@@ -40,12 +39,14 @@ type Config struct {
 type run struct {
 	Config
 	// fail ends the run with the first broken promise.
-	fail   context.CancelCauseFunc
-	fleet  *fleet
-	deck   *deck
-	hashes *hashes
-	report *report
-	dice   *rand.Rand // only for the goroutine of Run
+	fail     context.CancelCauseFunc
+	programs programs
+	servers  servers
+	fleet    *fleet
+	deck     *deck
+	hashes   *hashes
+	report   *report
+	dice     *rand.Rand // only for the goroutine of Run
 }
 
 // Run returns nil if every check passed and the run was hard enough to mean something.
@@ -57,12 +58,21 @@ func Run(ctx context.Context, cfg Config) error {
 		return err
 	}
 	defer journal.Close()
-	r := &run{Config: cfg, fail: fail, report: newReport(journal), dice: rand.New(rand.NewPCG(cfg.Seed, 0))}
-	r.deck = &deck{dice: r.fork()}
-	if r.fleet, err = startFleet(ctx, cfg, fail); err != nil {
+	r := &run{Config: cfg, fail: fail, dice: rand.New(rand.NewPCG(cfg.Seed, 0))}
+	if r.programs, err = build(ctx, cfg); err != nil {
+		return err
+	}
+	defer r.servers.close()
+	if cfg.With.has(withConnectors) {
+		if err := r.servers.start(ctx, r.programs.source, cfg.Dir); err != nil {
+			return err
+		}
+	}
+	if r.fleet, err = startFleet(ctx, cfg, r.programs, fail); err != nil {
 		return err
 	}
 	defer r.fleet.close()
+	r.report, r.deck = newReport(journal, cfg.With), &deck{dice: r.fork(), faults: faultsOf(cfg.With)}
 	r.hashes = &hashes{lines: tail{path: r.fleet.control("hashes")}}
 	defer r.report.summarize(cfg.Out)
 

@@ -2,12 +2,14 @@ package chaos
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"math"
 	"os"
+	"path"
 	"path/filepath"
 	"regexp"
 	"strconv"
@@ -39,6 +41,18 @@ func checkCounts(output string, want map[string]int) error {
 	return nil
 }
 
+// compareCounts returns an error unless each thing is in the output as often as it should be.
+func compareCounts(thing string, got, want map[string]int) error {
+	for _, counts := range []map[string]int{got, want} {
+		for key := range counts {
+			if got[key] != want[key] {
+				return fmt.Errorf("the %s %q counts %d times, and should %d times", thing, key, got[key], want[key])
+			}
+		}
+	}
+	return nil
+}
+
 func checkAudit(found *api.AuditStorageResponse) error {
 	if found.MissingCount+found.DamagedCount+found.OrphanedCount > 0 {
 		return fmt.Errorf("the audit is not clean: %v", found)
@@ -48,13 +62,16 @@ func checkAudit(found *api.AuditStorageResponse) error {
 
 // checkEmpty does not rely on the audit, which shares its idea of garbage with the sweep. Only the cluster's mark
 // may stay.
-func checkEmpty(dir string) error {
-	return filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
-		mark := filepath.Join(dir, storage.MarkKey(filepath.Base(filepath.Dir(path))))
-		if err == nil && !entry.IsDir() && path != mark {
-			return fmt.Errorf("%s is left", path)
-		}
+func checkEmpty(ctx context.Context, url string) error {
+	store, err := storage.Open(ctx, url)
+	if err != nil {
 		return err
+	}
+	return store.List(ctx, "", func(file storage.Info) error {
+		if file.Key != storage.MarkKey(path.Dir(file.Key)) {
+			return fmt.Errorf("%s is left", file.Key)
+		}
+		return nil
 	})
 }
 

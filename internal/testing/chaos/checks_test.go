@@ -1,6 +1,7 @@
 package chaos
 
 import (
+	"fmt"
 	"io"
 	"os"
 	"path/filepath"
@@ -46,9 +47,10 @@ func TestWrongCountsFail(t *testing.T) {
 }
 
 func TestAPartThatIsMissingOrPublishedAgainFails(t *testing.T) {
-	j, err := newPipe("coordd", t.TempDir(), "pipe")
+	r := &round{run: &run{}, dir: t.TempDir()}
+	j, err := r.addJob(t.Context(), kind{name: "pipe", setUp: (*round).setUpPipe})
 	must(t, err)
-	wantError(t, j.checkOutput(), "lacks 6000")
+	wantError(t, j.checkOutput(t.Context()), "lacks 6000")
 	inputs, err := os.ReadDir(j.input())
 	must(t, err)
 	must(t, os.Mkdir(j.output(), 0o755))
@@ -58,9 +60,31 @@ func TestAPartThatIsMissingOrPublishedAgainFails(t *testing.T) {
 	for _, input := range inputs {
 		publish(input.Name())
 	}
-	must(t, j.checkOutput())
+	must(t, j.checkOutput(t.Context()))
 	publish(inputs[0].Name())
-	wantError(t, j.checkOutput(), "500 too many")
+	wantError(t, j.checkOutput(t.Context()), "500 too many")
+}
+
+func TestAChangeThatIsLostOrRepeatedFails(t *testing.T) {
+	check := func(rows []string, events ...string) error {
+		var texts [][]byte
+		for _, e := range events {
+			texts = append(texts, fmt.Appendf(nil, `{"op":%q,"after":{"id":7,"version":%s}}`, e[:1], e[1:]))
+		}
+		return checkChanges(texts, rows)
+	}
+	must(t, check([]string{"7 3"}, "r1", "u2", "u3"))
+	wantError(t, check([]string{"7 3"}, "r1", "u3"), "does not follow on version 1")
+	wantError(t, check([]string{"7 2"}, "r1", "u2", "u2"), "does not follow on version 2")
+	wantError(t, check([]string{"7 1"}, "r1", "r1"), "does not follow on version 1")
+	wantError(t, check([]string{"7 3"}, "r1", "u2"), `"7 2" counts 1 times`)
+	wantError(t, check([]string{"7 1", "8 0"}, "r1"), `"8 0" counts 0 times`)
+}
+
+func TestARowThatIsLostOrRepeatedFails(t *testing.T) {
+	must(t, checkNumbered([]string{numbered(1), numbered(0)}, 2))
+	wantError(t, checkNumbered([]string{numbered(0)}, 2), "counts 0 times")
+	wantError(t, checkNumbered([]string{numbered(0), numbered(0)}, 1), "counts 2 times")
 }
 
 func TestASavepointThatIsAbsentWrongOrDamagedFails(t *testing.T) {
@@ -89,9 +113,9 @@ func TestAnyFindingOfTheAuditFails(t *testing.T) {
 func TestAFileLeftInStorageFails(t *testing.T) {
 	dir := t.TempDir()
 	write(t, filepath.Join(dir, "cluster", "mark"), "")
-	must(t, checkEmpty(dir))
+	must(t, checkEmpty(t.Context(), dir))
 	write(t, filepath.Join(dir, "cluster", "1", "7", "state"), "")
-	wantError(t, checkEmpty(dir), "state is left")
+	wantError(t, checkEmpty(t.Context(), dir), "state is left")
 }
 
 func TestReplicasThatDifferFail(t *testing.T) {
@@ -139,9 +163,12 @@ func TestAnExitNeedsAReason(t *testing.T) {
 
 func TestARunThatDidTooLittleFails(t *testing.T) {
 	hour := func(eachFault int, without string) error {
-		r := newReport(io.Discard)
-		for _, name := range faultNames() {
+		r := newReport(io.Discard, nil)
+		for _, name := range r.faults {
 			r.add(name, eachFault)
+		}
+		for _, what := range r.features {
+			r.add(what, 1)
 		}
 		for _, l := range load {
 			r.add(l.what, l.perHour)
@@ -151,7 +178,8 @@ func TestARunThatDidTooLittleFails(t *testing.T) {
 	}
 	must(t, hour(30, ""))
 	wantError(t, hour(20, ""), "faults of the 1000 needed")
-	wantError(t, hour(30, "crash after-snapshot"), "never hit: crash after-snapshot")
+	wantError(t, hour(30, "crash after-snapshot"), "never came up: crash after-snapshot")
+	wantError(t, hour(30, "jobs with timers"), "never came up: jobs with timers")
 	for _, l := range load {
 		wantError(t, hour(30, l.what), "0 "+l.what)
 	}

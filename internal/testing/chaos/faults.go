@@ -8,6 +8,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -21,6 +22,7 @@ type fault struct {
 	name    string
 	victims func(*strike) []*proc
 	inflict func(*strike) bool
+	needs   option
 }
 
 // strike is one occurrence of a fault.
@@ -35,33 +37,51 @@ type strike struct {
 }
 
 var faults = append([]fault{
-	{"kill leader", leader, kill},
-	{"kill follower", follower, kill},
-	{"kill worker", worker, kill},
-	{"kill quorum", quorum, kill},
-	{"kill everything", everything, kill},
-	{"pause leader", leader, pause},
-	{"pause follower", follower, pause},
-	{"pause worker", worker, pause},
-	{"pause quorum", quorum, pause},
-	{"terminate leader", leader, terminate},
-	{"terminate worker", worker, terminate},
-	{"isolate leader", leader, isolate},
-	{"isolate follower", follower, isolate},
-	{"isolate worker", worker, isolate},
-	{"part leader from followers", leader, partNodes},
-	{"cut random links", everything, cutLinks},
-	{"break connections", some, breakConnections},
-	{"transfer leadership", leader, transfer},
-	{"replace leader", leader, replace},
-	{"replace follower", follower, replace},
-	{"storage errors", some, trouble(crashpoint.Storage, crashpoint.Flaky)},
-	{"storage errors after the effect", some, trouble(crashpoint.StorageDone, crashpoint.Flaky)},
-	{"storage full", some, trouble(crashpoint.Storage, crashpoint.Full)},
-	{"storage stall", some, trouble(crashpoint.Storage, crashpoint.Stall)},
-	{"Raft disk full", node, trouble(crashpoint.Log, crashpoint.Full)},
-	{"Raft disk stall", node, trouble(crashpoint.Log, crashpoint.Stall)},
+	{"kill leader", leader, kill, always},
+	{"kill follower", follower, kill, always},
+	{"kill worker", worker, kill, always},
+	{"kill quorum", quorum, kill, always},
+	{"kill everything", everything, kill, always},
+	{"pause leader", leader, countingTakeover(pause), always},
+	{"pause leader again and again", leader, stutter, always},
+	{"pause follower", follower, pause, always},
+	{"pause worker", worker, pause, always},
+	{"pause quorum", quorum, pause, always},
+	{"terminate leader", leader, terminate, always},
+	{"terminate worker", worker, terminate, always},
+	{"isolate leader", leader, countingTakeover(isolate), always},
+	{"isolate follower", follower, isolate, always},
+	{"isolate worker", worker, isolate, always},
+	{"part leader from followers", leader, countingTakeover(partNodes), always},
+	{"cut random links", everything, cutLinks, always},
+	{"slow links", some, slowLinks, always},
+	{"break connections", some, breakConnections, always},
+	{"transfer leadership", leader, transfer, always},
+	{"replace leader", leader, replace, always},
+	{"replace follower", follower, replace, always},
+	{"storage errors", some, trouble(crashpoint.Storage, crashpoint.Flaky), always},
+	{"storage errors after the effect", some, trouble(crashpoint.StorageDone, crashpoint.Flaky), always},
+	{"storage full", some, trouble(crashpoint.Storage, crashpoint.Full), always},
+	{"storage stall", some, trouble(crashpoint.Storage, crashpoint.Stall), always},
+	{"Raft disk full", node, trouble(crashpoint.Log, crashpoint.Full), always},
+	{"Raft disk stall", node, trouble(crashpoint.Log, crashpoint.Stall), always},
+	{"S3 errors", everything, troubleBucket(slowDown), withS3},
+	{"S3 errors after the effect", everything, troubleBucket(failAfterEffect), withS3},
+	{"S3 hangs up after the effect", everything, troubleBucket(hangUpAfterEffect), withS3},
+	{"S3 delays", everything, troubleBucket(serveLate), withS3},
+	{"leader's clock jumps forward", leader, jump(1), withClocks},
+	{"leader's clock jumps back", leader, jump(-1), withClocks},
+	{"clocks jump forward", some, jump(1), withClocks},
+	{"clocks jump back", some, jump(-1), withClocks},
+	{"kill part of a Python worker", pythonWorker, killPart, withPython},
+	{"kill Kafka", everything, signalBroker(syscall.SIGKILL), withConnectors},
+	{"pause Kafka", everything, signalBroker(syscall.SIGSTOP), withConnectors},
+	{"kill PostgreSQL", everything, killDatabase, withConnectors},
 }, crashes("propose", "notify", "commit", "delete", "metadata", "snapshot")...)
+
+func faultsOf(with Options) []fault {
+	return slices.DeleteFunc(slices.Clone(faults), func(f fault) bool { return !with.has(f.needs) })
+}
 
 // deletionPoints are the crash points of `coordd savepoint delete`, which runs after a round's checks.
 var deletionPoints = []string{"before-delete-savepoint", "before-delete-metadata"}
@@ -88,8 +108,12 @@ func quorum(s *strike) []*proc {
 }
 
 func node(s *strike) []*proc       { return s.choose(1, s.fleet.nodes()) }
-func some(s *strike) []*proc       { return s.choose(2+s.dice.IntN(voters+workerSeats), s.fleet.all()) }
 func everything(s *strike) []*proc { return s.fleet.all() }
+
+func some(s *strike) []*proc {
+	all := s.fleet.all()
+	return s.choose(2+s.dice.IntN(len(all)), all)
+}
 
 func (s *strike) choose(n int, from []*proc) []*proc {
 	s.dice.Shuffle(len(from), func(i, j int) { from[i], from[j] = from[j], from[i] })
@@ -114,9 +138,46 @@ func kill(s *strike) (hit bool) {
 
 func pause(s *strike) bool {
 	hit := s.signal(syscall.SIGSTOP)
+	var descendants []int
+	for _, p := range s.victims {
+		descendants = append(descendants, p.descendants()...)
+	}
+	signalDescendants := func(sig syscall.Signal) {
+		for _, pid := range descendants {
+			_ = syscall.Kill(pid, sig) // It may have ended.
+		}
+	}
+	signalDescendants(syscall.SIGSTOP)
 	_ = wait.Sleep(s.ctx, s.lasts)
-	s.ambush(s.ctx, s.victims, func() { s.signal(syscall.SIGCONT) })
+	s.ambush(s.ctx, s.victims, func() { s.signal(syscall.SIGCONT); signalDescendants(syscall.SIGCONT) })
 	return hit
+}
+
+// stutter pauses for about as long as followers wait for a leader, so that it wakes at any step of its overthrow.
+func stutter(s *strike) (hit bool) {
+	for began := time.Now(); time.Since(began) < s.lasts && s.ctx.Err() == nil; {
+		hit = s.signal(syscall.SIGSTOP) || hit
+		_ = wait.Sleep(s.ctx, between(s.dice, 120*time.Millisecond, 320*time.Millisecond))
+		s.signal(syscall.SIGCONT)
+		_ = wait.Sleep(s.ctx, between(s.dice, 0, 60*time.Millisecond))
+	}
+	return hit
+}
+
+// countingTakeover counts the times that another node leads before Raft's own timeout could have made it.
+func countingTakeover(inflict func(*strike) bool) func(*strike) bool {
+	return func(s *strike) bool {
+		ctx, cancel := context.WithTimeout(s.ctx, min(s.lasts, 450*time.Millisecond))
+		var watcher sync.WaitGroup
+		watcher.Go(func() {
+			if within(ctx, s.lasts, func() bool { p := s.fleet.leader(ctx); return p != nil && p != s.victims[0] }) {
+				s.report.add(takeovers, 1)
+			}
+		})
+		defer watcher.Wait()
+		defer cancel()
+		return inflict(s)
+	}
 }
 
 func terminate(s *strike) bool { return s.signal(syscall.SIGTERM) }
@@ -157,6 +218,16 @@ func cutLinks(s *strike) bool {
 		}
 	}
 	return s.partition(func(from, to string) bool { return down[[2]string{from, to}] })
+}
+
+func slowLinks(s *strike) bool {
+	victims := ips(s.victims)
+	heal := s.fleet.network.sever(&cut{
+		matches: func(from, _ string) bool { return slices.Contains(victims, from) },
+		delay:   between(s.dice, 10*time.Millisecond, 250*time.Millisecond),
+	})
+	_ = wait.Sleep(s.ctx, s.lasts)
+	return heal()
 }
 
 func breakConnections(s *strike) bool {
@@ -229,7 +300,7 @@ func crashes(steps ...string) (list []fault) {
 				}
 				within(s.stormCtx, longestStorm, func() bool { return !s.exists(point) })
 				return !s.withdraw(point)
-			}})
+			}, always})
 		}
 	}
 	return list

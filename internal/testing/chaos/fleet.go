@@ -2,6 +2,7 @@ package chaos
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -20,14 +21,15 @@ import (
 )
 
 const (
-	voters       = 3
-	workerSeats  = 5
+	workerSeats  = 9
 	restartDelay = 300 * time.Millisecond
 )
 
 // seat is a place in the network, which one process after another may take.
 type seat struct {
 	ip, listen, advertise string
+	// clock is the file with the offset of its wall clock.
+	clock string
 }
 
 // proc is a node or a worker. The fleet starts it again whenever it ends.
@@ -45,11 +47,17 @@ type proc struct {
 	judged    bool // its latest exit has been looked at
 	joining   bool // it may not know its cluster yet
 	leaving   bool // it is being removed from the cluster
+	// link is set while it runs the old release, through that link. program is what it will run afterwards.
+	link, program string
 }
 
 // fleet is the processes, and the network between them.
 type fleet struct {
 	cfg       Config
+	programs  programs
+	voters    int
+	bucket    *bucket // nil in a run without S3
+	clocks    clocks
 	processes *harness.Cluster
 	network   *network
 	dialer    *transport.Dialer
@@ -64,13 +72,20 @@ type fleet struct {
 	mu     sync.Mutex
 	procs  []*proc
 	serial int
+	old    bool // new processes run the old release
 }
 
-func startFleet(ctx context.Context, cfg Config, fail func(error)) (*fleet, error) {
+func startFleet(ctx context.Context, cfg Config, programs programs, fail func(error)) (*fleet, error) {
 	f := &fleet{
 		cfg:       cfg,
+		programs:  programs,
+		voters:    3,
+		old:       cfg.With.has(withUpgrade),
 		network:   newNetwork(),
-		processes: &harness.Cluster{Config: harness.Config{Binary: cfg.Coordd, Dir: cfg.Dir}},
+		processes: &harness.Cluster{Config: harness.Config{Dir: cfg.Dir}},
+	}
+	if cfg.With.has(withFive) {
+		f.voters = 5
 	}
 	ctx, f.stop = context.WithCancel(ctx)
 	if err := f.form(ctx); err != nil {
@@ -93,26 +108,37 @@ func (f *fleet) form(ctx context.Context) (err error) {
 			return err
 		}
 	}
+	if f.cfg.With.has(withS3) {
+		if f.bucket, err = startBucket(ctx); err != nil {
+			return err
+		}
+	}
 	var addrs []string
-	for i := range voters + 1 + workerSeats {
-		s := &seat{ip: fmt.Sprintf("127.0.0.%d", 10+i)}
+	for i := range f.voters + 1 + workerSeats {
+		s := &seat{ip: fmt.Sprintf("127.0.0.%d", 10+i), clock: f.control(fmt.Sprint("clock", i))}
 		if s.listen, err = f.processes.FreeAddr(); err != nil {
 			return err
 		}
 		if s.advertise, err = f.network.front(s.ip, s.listen); err != nil {
 			return err
 		}
-		if i <= voters {
+		if i <= f.voters {
 			f.nodeSeats, addrs = append(f.nodeSeats, s), append(addrs, s.advertise)
 		} else {
 			f.workerSeats = append(f.workerSeats, s)
 		}
 	}
 	f.processes.Config.Env = []string{"COORDD_ADDR=" + strings.Join(addrs, ","), "COORDD_CHAOS_DIR=" + f.control("")}
-	if f.dialer, err = transport.NewDialer(""); err != nil {
+	if err := errors.Join(f.resetClocks(), f.issueCertificates(ctx)); err != nil {
 		return err
 	}
-	if f.client, err = client.New(client.Config{Addrs: addrs}); err != nil {
+	if f.cfg.With.has(withTLS) {
+		f.processes.Config.Env = append(f.processes.Config.Env, "COORDD_TLS_DIR="+f.tlsDir(transport.RoleWorker))
+	}
+	if f.dialer, err = transport.NewDialer(f.tlsDir(transport.RoleAdmin)); err != nil {
+		return err
+	}
+	if f.client, err = client.New(client.Config{Addrs: addrs, TLSDir: f.tlsDir(transport.RoleAdmin)}); err != nil {
 		return err
 	}
 	if _, err := f.startNode(); err != nil {
@@ -122,7 +148,7 @@ func (f *fleet) form(ctx context.Context) (err error) {
 		_, err := f.client.Cluster().Init(ctx, &api.ClusterInitRequest{Storage: f.storage()})
 		return err
 	})
-	for i := 1; i < voters && err == nil; i++ {
+	for i := 1; i < f.voters && err == nil; i++ {
 		err = f.grow(ctx)
 	}
 	return err
@@ -139,27 +165,67 @@ func (f *fleet) close() {
 	}
 	f.processes.Close()
 	f.network.close()
+	if f.bucket != nil {
+		f.bucket.server.Close()
+	}
 }
 
 // control is a file in the directory through which the processes are steered.
 func (f *fleet) control(name string) string { return filepath.Join(f.cfg.Dir, "control", name) }
 
-func (f *fleet) storage() string { return filepath.Join(f.cfg.Dir, "storage") }
+func (f *fleet) seats() []*seat { return slices.Concat(f.nodeSeats, f.workerSeats) }
+
+func (f *fleet) storage() string {
+	if f.bucket != nil {
+		return f.bucket.url + "/storage"
+	}
+	return filepath.Join(f.cfg.Dir, "storage")
+}
+
+// tlsDir is empty in a run without TLS.
+func (f *fleet) tlsDir(role transport.Role) string {
+	if !f.cfg.With.has(withTLS) {
+		return ""
+	}
+	return filepath.Join(f.cfg.Dir, "tls", string(role))
+}
+
+func (f *fleet) issueCertificates(ctx context.Context) error {
+	if !f.cfg.With.has(withTLS) {
+		return nil
+	}
+	coordd, authority := f.programs.path("coordd"), filepath.Join(f.cfg.Dir, "authority")
+	_, err := output(ctx, coordd, "tls", "init", "--dir", authority)
+	for _, role := range []transport.Role{transport.RoleNode, transport.RoleAdmin, transport.RoleWorker} {
+		if err == nil {
+			_, err = output(ctx, coordd, "tls", "issue", "--dir", authority, "--role", string(role), "--name", "chaos",
+				"--out", f.tlsDir(role))
+		}
+	}
+	return err
+}
 
 func (f *fleet) spawn(p *proc, name string, argv ...string) (_ *proc, err error) {
 	env := []string{
 		"env",
 		"COORDD_CHAOS_IP=" + p.ip,
+		"COORDD_CHAOS_CLOCK=" + p.clock,
 		"COORDD_WORKER_NAME=" + name,
 		"COORDD_EDGE_LISTEN=" + p.listen,
 		"COORDD_EDGE_ADVERTISE=" + p.advertise,
 	}
-	if p.Process, err = f.processes.Spawn(name, append(env, argv...)...); err != nil {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	program := argv[0]
+	if f.old {
+		if program, err = f.linkToOld(p, name, program); err != nil {
+			return nil, err
+		}
+	}
+	if p.Process, err = f.processes.Spawn(name, slices.Concat(env, []string{program}, argv[1:])...); err != nil {
 		return nil, err
 	}
 	p.log.path = p.LogPath
-	f.mu.Lock()
-	defer f.mu.Unlock()
 	f.procs = append(f.procs, p)
 	return p, nil
 }
@@ -209,8 +275,10 @@ func (f *fleet) revive() error {
 
 // injected matches the last words of a pipe that met a storage fault as it started or tidied up, or that
 // gave up waiting for a troubled worker to create the staging. Were that really lost, the job would not finish.
+// It also matches those of a Python worker of which a part was killed.
 var injected = regexp.MustCompile(
-	`(?m)^coordd: .*(input/output error|no space left on device|does not see the job's staging)`)
+	`(?m)^coordd: .*(input/output error|no space left on device|does not see the job's staging)|` +
+		`^coordd.Error: .* was killed by signal 9`)
 
 // excused reports whether a process had a reason to exit with the code, which is -1 after a signal.
 func excused(code int, lastLines string, worker, leaving bool) bool {

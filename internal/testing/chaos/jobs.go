@@ -1,12 +1,15 @@
 package chaos
 
 import (
+	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -28,15 +31,44 @@ const (
 	vocabulary, wordSize, wordsPerLine = 20000, 40, 8
 )
 
+// kind is a kind of job. Its name begins those of its jobs, and what is how the report counts them.
+type kind struct {
+	name, what string
+	setUp      func(*round, context.Context, *job) error
+	needs      option
+}
+
+// Each round has a pipe and a word count, which the old release can run too, and the next two of these.
+var otherKinds = []kind{
+	{"follow", "jobs that follow logs", (*round).setUpFollow, always},
+	{"sessions", "jobs with timers", (*round).setUpSessions, always},
+	{"capture", "jobs from PostgreSQL to Kafka", (*round).setUpCapture, withConnectors},
+	{"lake", "jobs from Kafka to Iceberg", (*round).setUpLake, withConnectors},
+	{"load", "jobs from files to PostgreSQL", (*round).setUpLoad, withConnectors},
+	{"python", "jobs in Python", (*round).setUpPython, withPython},
+}
+
+func otherKindsOf(with Options) []kind {
+	return slices.DeleteFunc(slices.Clone(otherKinds), func(k kind) bool { return !with.has(k.needs) })
+}
+
 // job is one job of one round, and what clients have learnt of it.
 type job struct {
+	kind      kind
 	name, dir string
+	// operators are those that clients rescale.
 	operators []string
 	workers   int
 	command   []string
-	// checkOutput is for when the job has finished.
-	checkOutput func() error
-	history     history[view]
+	// forks is set if a worker consists of several processes.
+	forks, usesBroker, usesDatabase bool
+	// feed, if set, adds a little input. Such a job never finishes, and is stopped once its output is complete.
+	feed func(context.Context) error
+	// checkOutput returns nil if the output is exactly that of all the input.
+	checkOutput func(context.Context) error
+	// tidy, if set, removes what the job has left in a server.
+	tidy    func(context.Context) error
+	history history[view]
 
 	finished   atomic.Bool
 	checkpoint atomic.Uint64
@@ -48,8 +80,17 @@ type job struct {
 	promised map[string]uint64
 }
 
-func newJob(dir, name string) *job {
-	return &job{name: name, dir: filepath.Join(dir, name), completed: map[uint64]bool{}, promised: map[string]uint64{}}
+func (r *round) addJob(ctx context.Context, k kind) (*job, error) {
+	name := fmt.Sprint(k.name, r.number)
+	j := &job{
+		kind: k, name: name, dir: filepath.Join(r.dir, name), workers: 2,
+		completed: map[uint64]bool{}, promised: map[string]uint64{},
+	}
+	r.jobs = append(r.jobs, j)
+	if err := errors.Join(os.MkdirAll(j.input(), 0o755), os.MkdirAll(j.consumed(), 0o755)); err != nil {
+		return nil, err
+	}
+	return j, k.setUp(r, ctx, j)
 }
 
 func (j *job) input() string      { return filepath.Join(j.dir, "in") }
@@ -75,14 +116,18 @@ func (j *job) promise(dir string, checkpoint uint64) {
 	j.promised[dir] = checkpoint
 }
 
-func newPipe(coordd, dir, name string) (*job, error) {
-	j := newJob(dir, name)
-	j.operators, j.workers = []string{pipe.Operator}, 2
-	j.command = []string{
-		coordd, "pipe", "--job", name, "--from", j.input(), "--to", j.output(), "--block", "4K",
-		"--parallelism", strconv.Itoa(firstParallelism), "--interval", interval, "--rate", linesPerSecond, "--", "cat",
-	}
-	j.checkOutput = func() error {
+// runPipe makes the job's workers those of a pipe.
+func (r *round) runPipe(j *job, from, to string, flags ...string) {
+	j.operators = []string{pipe.Operator}
+	j.command = append([]string{
+		r.programs.path("coordd"), "pipe", "--job", j.name, "--from", from, "--to", to,
+		"--parallelism", strconv.Itoa(firstParallelism), "--interval", interval,
+	}, flags...)
+}
+
+func (r *round) setUpPipe(_ context.Context, j *job) error {
+	r.runPipe(j, j.input(), j.output(), "--block", "4K", "--rate", linesPerSecond, "--", "cat")
+	j.checkOutput = func(context.Context) error {
 		if err := j.consume(); err != nil {
 			return err
 		}
@@ -90,10 +135,10 @@ func newPipe(coordd, dir, name string) (*job, error) {
 	}
 	for i := range inputFiles {
 		if err := harness.WriteLines(filepath.Join(j.input(), fmt.Sprint("file", i)), linesPerFile); err != nil {
-			return nil, err
+			return err
 		}
 	}
-	return j, os.MkdirAll(j.consumed(), 0o755)
+	return nil
 }
 
 // consume moves published parts away, as a reader of the output may. A part that is published twice
@@ -112,36 +157,43 @@ func (j *job) consume() error {
 	return err
 }
 
-// wordcount is a job with keyed, incremental state.
-type wordcount struct {
-	*job
-	want map[string]int
+// eachOutputLine goes through all that the job has published so far.
+func (j *job) eachOutputLine(each func([]byte) error) error {
+	err := j.consume()
+	parts, _ := filepath.Glob(filepath.Join(j.consumed(), "part-*")) // The pattern is valid.
+	for _, part := range parts {
+		text, readErr := os.ReadFile(part)
+		err = errors.Join(err, readErr)
+		for line := range bytes.Lines(text) {
+			err = errors.Join(err, each(line))
+		}
+	}
+	return err
 }
 
-func newWordcount(program, dir, name string, dice *rand.Rand) (wordcount, error) {
-	w := wordcount{newJob(dir, name), map[string]int{}}
-	w.operators, w.workers = []string{"read", "count"}, workerSeats-2
-	w.command = []string{
-		program, "-job", name, "-input", w.input(), "-output", w.output(),
+// setUpWordcount runs a job with keyed, incremental state.
+func (r *round) setUpWordcount(_ context.Context, j *job) error {
+	r.words = map[string]int{}
+	j.operators, j.workers = []string{"read", "count"}, 3
+	j.command = []string{
+		r.programs.path("wordcount"), "-job", j.name, "-input", j.input(), "-output", j.output(),
 		"-parallelism", strconv.Itoa(firstParallelism), "-interval", interval, "-rate", linesPerSecond,
 	}
-	w.checkOutput = func() error { return checkCounts(w.output(), w.want) }
-	if err := os.MkdirAll(w.input(), 0o755); err != nil {
-		return w, err
-	}
+	j.checkOutput = func(context.Context) error { return checkCounts(j.output(), r.words) }
+	dice := r.fork()
 	for i := range inputFiles {
 		var text []byte
 		for range linesPerFile {
 			for range wordsPerLine {
 				word := fmt.Sprintf("%0*d", wordSize, dice.IntN(vocabulary))
-				w.want[word]++
+				r.words[word]++
 				text = append(append(text, word...), ' ')
 			}
 			text = append(text, '\n')
 		}
-		if err := os.WriteFile(filepath.Join(w.input(), fmt.Sprint("file", i)), text, 0o644); err != nil {
-			return w, err
+		if err := os.WriteFile(filepath.Join(j.input(), fmt.Sprint("file", i)), text, 0o644); err != nil {
+			return err
 		}
 	}
-	return w, nil
+	return nil
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/coordd/coordd/api"
 	"github.com/coordd/coordd/api/apiconnect"
 	"github.com/coordd/coordd/internal/client"
+	"github.com/coordd/coordd/transport"
 )
 
 // startNode starts a node with a new name in a free seat. Names are not used again, so a removal
@@ -28,8 +29,8 @@ func (f *fleet) startNode() (*proc, error) {
 		api:       apiconnect.NewJobServiceClient(client.HTTP(f.dialer), f.dialer.URL(s.listen), client.Options()),
 		elections: apiconnect.NewElectionServiceClient(client.HTTP(f.dialer), f.dialer.URL(s.listen), client.Options()),
 	}
-	return f.spawn(p, name, f.cfg.Coordd, "serve", "--id", name, "--listen", s.listen, "--advertise", s.advertise,
-		"--data", filepath.Join(f.cfg.Dir, name))
+	return f.spawn(p, name, f.programs.path("coordd"), "serve", "--id", name, "--listen", s.listen, "--advertise", s.advertise,
+		"--data", filepath.Join(f.cfg.Dir, name), "--tls-dir", f.tlsDir(transport.RoleNode))
 }
 
 func (f *fleet) grow(ctx context.Context) error {
@@ -61,7 +62,7 @@ func (f *fleet) shrink(ctx context.Context, p *proc) error {
 	return errors.Join(f.retire(p), os.RemoveAll(filepath.Join(f.cfg.Dir, p.Name)))
 }
 
-// replace puts a new node in the place of an old one, by way of four voters or of two.
+// replace puts a new node in the place of an old one, by way of one voter more or one fewer.
 func (f *fleet) replace(ctx context.Context, old *proc, growFirst bool) error {
 	if growFirst {
 		if err := f.grow(ctx); err != nil {
@@ -81,7 +82,7 @@ func (f *fleet) healthy(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if status.OwnView || len(status.Members) != voters ||
+	if status.OwnView || len(status.Members) != f.voters ||
 		slices.ContainsFunc(status.Members, func(m *api.MemberStatus) bool { return !m.Healthy || !m.Voter }) {
 		return fmt.Errorf("the status is %v", status)
 	}

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/coordd/coordd/internal/wait"
 )
 
 // network is TCP proxies in front of the addresses that processes advertise. Each process dials from
@@ -27,10 +29,12 @@ type link struct {
 	end      context.CancelFunc
 }
 
-// cut stops the links that it matches: in silence, as if packets were dropped, or else with a reset.
+// cut stops the links that it matches: in silence, as if packets were dropped, or else with a reset. One with a delay
+// only holds each read of theirs back for so long.
 type cut struct {
 	matches func(from, to string) bool
 	silent  bool
+	delay   time.Duration
 	struck  bool
 }
 
@@ -113,27 +117,30 @@ func reset(conn *net.TCPConn) {
 	_ = conn.Close()
 }
 
-// pass waits while the link is silently cut, and reports whether it may go on.
+// pass waits while the link is silently cut or delayed, and reports whether it may go on.
 func (n *network) pass(ctx context.Context, l *link) bool {
 	n.mu.Lock()
-	defer n.mu.Unlock()
-	for n.blocks(l) && ctx.Err() == nil {
+	blocked, delay := n.apply(l)
+	for ; blocked && ctx.Err() == nil; blocked, delay = n.apply(l) {
 		n.changed.Wait()
 	}
-	return ctx.Err() == nil
+	n.mu.Unlock()
+	return wait.Sleep(ctx, delay) == nil
 }
 
-// blocks applies the cuts to a link.
-func (n *network) blocks(l *link) (blocked bool) {
+// apply applies the cuts to a link.
+func (n *network) apply(l *link) (blocked bool, delay time.Duration) {
 	for _, c := range n.cuts {
-		if c.matches(l.from, l.to) {
-			c.struck, blocked = true, true
-			if !c.silent {
+		if !c.matches(l.from, l.to) {
+			continue
+		}
+		if c.struck, delay = true, delay+c.delay; c.delay == 0 {
+			if blocked = true; !c.silent {
 				l.end()
 			}
 		}
 	}
-	return blocked
+	return blocked, delay
 }
 
 // sever puts a cut in place. heal lifts it, and reports whether it met any connection.
@@ -142,7 +149,7 @@ func (n *network) sever(c *cut) (heal func() bool) {
 	defer n.mu.Unlock()
 	n.cuts = append(n.cuts, c)
 	for l := range n.links {
-		n.blocks(l)
+		n.apply(l)
 	}
 	return func() bool {
 		n.mu.Lock()

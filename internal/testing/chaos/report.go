@@ -3,6 +3,7 @@ package chaos
 import (
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -23,6 +24,10 @@ const (
 	restores     = "starts from a savepoint"
 	comparisons  = "state hashes compared"
 	failedCalls  = "calls that failed"
+
+	takeovers    = "frozen or cut-off leaders replaced within 450 ms"
+	shiftedReads = "reads that showed the leader's clock ahead"
+	upgrades     = "upgrades from " + oldRelease
 
 	grants         = "elections won"
 	electionWrites = "writes by an election's holder"
@@ -49,13 +54,31 @@ const (
 type report struct {
 	began   time.Time
 	journal io.Writer
+	// faults are the run's kinds of fault, and features what else it must meet at least once.
+	faults, features []string
 
 	mu     sync.Mutex
 	counts map[string]int
 }
 
-func newReport(journal io.Writer) *report {
-	return &report{began: time.Now(), journal: journal, counts: map[string]int{}}
+func newReport(journal io.Writer, with Options) *report {
+	r := &report{began: time.Now(), journal: journal, features: []string{takeovers}, counts: map[string]int{}}
+	for _, f := range faultsOf(with) {
+		r.faults = append(r.faults, f.name)
+	}
+	for _, point := range deletionPoints {
+		r.faults = append(r.faults, "crash "+point)
+	}
+	for _, k := range otherKindsOf(with) {
+		r.features = append(r.features, k.what)
+	}
+	if with.has(withClocks) {
+		r.features = append(r.features, shiftedReads)
+	}
+	if with.has(withUpgrade) {
+		r.features = append(r.features, upgrades)
+	}
+	return r
 }
 
 func (r *report) note(format string, args ...any) {
@@ -79,19 +102,9 @@ func (r *report) count(what ...string) (sum int) {
 	return sum
 }
 
-func faultNames() (names []string) {
-	for _, f := range faults {
-		names = append(names, f.name)
-	}
-	for _, point := range deletionPoints {
-		names = append(names, "crash "+point)
-	}
-	return names
-}
-
-// missed returns the faults that have not hit.
+// missed returns the faults that have not hit, and the features that were not met.
 func (r *report) missed() (names []string) {
-	for _, name := range faultNames() {
+	for _, name := range slices.Concat(r.faults, r.features) {
 		if r.count(name) == 0 {
 			names = append(names, name)
 		}
@@ -107,12 +120,12 @@ func (r *report) enough(length time.Duration) error {
 			short = append(short, fmt.Sprintf("%d %s of the %d needed", got, what, want))
 		}
 	}
-	need("faults", r.count(faultNames()...), faultsPerHour)
+	need("faults", r.count(r.faults...), faultsPerHour)
 	for _, l := range load {
 		need(l.what, r.count(l.what), l.perHour)
 	}
 	if missed := r.missed(); length >= fullRun && len(missed) > 0 {
-		short = append(short, "these faults never hit: "+strings.Join(missed, ", "))
+		short = append(short, "these never came up: "+strings.Join(missed, ", "))
 	}
 	if len(short) > 0 {
 		return fmt.Errorf("the run did too little: %s", strings.Join(short, "; "))
@@ -122,16 +135,19 @@ func (r *report) enough(length time.Duration) error {
 
 func (r *report) progress(out io.Writer, round int) {
 	fmt.Fprintf(out, "%8s  round %d passed; so far %d faults, %d checkpoints, %d savepoints, %d rescales, %d reads\n",
-		time.Since(r.began).Round(time.Second), round, r.count(faultNames()...), r.count(checkpoints),
+		time.Since(r.began).Round(time.Second), round, r.count(r.faults...), r.count(checkpoints),
 		r.count(savepoints), r.count(rescales), r.count(reads))
 }
 
 func (r *report) summarize(out io.Writer) {
-	for _, name := range faultNames() {
+	for _, name := range r.faults {
 		fmt.Fprintf(out, "%8d  %s\n", r.count(name), name)
 	}
-	fmt.Fprintf(out, "%8d  faults in all\n\n", r.count(faultNames()...))
+	fmt.Fprintf(out, "%8d  faults in all\n\n", r.count(r.faults...))
 	for _, l := range load {
 		fmt.Fprintf(out, "%8d  %s\n", r.count(l.what), l.what)
+	}
+	for _, what := range r.features {
+		fmt.Fprintf(out, "%8d  %s\n", r.count(what), what)
 	}
 }

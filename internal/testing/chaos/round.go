@@ -18,13 +18,15 @@ import (
 
 const shortestStorm, longestStorm = 20 * time.Second, time.Minute
 
-// round is the life of two jobs and an election.
+// round is the life of some jobs and an election.
 type round struct {
 	*run
-	dir   string
-	pipe  *job
-	count wordcount
-	jobs  []*job
+	number int
+	dir    string
+	// jobs includes pipe and count. words is what count must find.
+	jobs        []*job
+	pipe, count *job
+	words       map[string]int
 
 	electionName string
 	election     history[register]
@@ -32,14 +34,12 @@ type round struct {
 
 // play leaves nothing behind if it succeeds.
 func (r *run) play(ctx context.Context, n int, storm time.Duration) (err error) {
-	rd := &round{run: r, dir: filepath.Join(r.Dir, fmt.Sprint("round", n)), electionName: fmt.Sprint("election", n)}
-	if rd.pipe, err = newPipe(r.Coordd, rd.dir, fmt.Sprint("pipe", n)); err != nil {
+	rd := &round{
+		run: r, number: n, dir: filepath.Join(r.Dir, fmt.Sprint("round", n)), electionName: fmt.Sprint("election", n),
+	}
+	if err := errors.Join(r.fleet.resetClocks(), rd.addJobs(ctx)); err != nil {
 		return err
 	}
-	if rd.count, err = newWordcount(r.Wordcount, rd.dir, fmt.Sprint("count", n), r.fork()); err != nil {
-		return err
-	}
-	rd.jobs = []*job{rd.pipe, rd.count.job}
 	r.report.note("round %d", n)
 	if err = rd.work(ctx, storm); err == nil {
 		r.report.note("checking")
@@ -57,12 +57,31 @@ func (r *run) play(ctx context.Context, n int, storm time.Duration) (err error) 
 		for _, log := range logs {
 			err = errors.Join(err, os.Remove(log))
 		}
+		if r.report.add(j.kind.what, 1); j.tidy != nil {
+			err = errors.Join(err, eventually(ctx, "the removal of what "+j.name+" has left", j.tidy))
+		}
 	}
 	return errors.Join(err, os.RemoveAll(rd.dir))
 }
 
+// upgrades reports whether the round begins on the old release.
+func (r *round) upgrades() bool { return r.number == 1 && r.With.has(withUpgrade) }
+
+func (r *round) addJobs(ctx context.Context) (err error) {
+	if r.pipe, err = r.addJob(ctx, kind{name: "pipe", setUp: (*round).setUpPipe}); err != nil {
+		return err
+	}
+	r.count, err = r.addJob(ctx, kind{name: "count", setUp: (*round).setUpWordcount})
+	others := otherKindsOf(r.With)
+	for i := 0; i < 2 && err == nil && !r.upgrades(); i++ {
+		_, err = r.addJob(ctx, others[(2*r.number+i)%len(others)])
+	}
+	return err
+}
+
+// finished reports whether all jobs whose input ends have finished.
 func (r *round) finished() bool {
-	return !slices.ContainsFunc(r.jobs, func(j *job) bool { return !j.finished.Load() })
+	return !slices.ContainsFunc(r.jobs, func(j *job) bool { return j.feed == nil && !j.finished.Load() })
 }
 
 func (r *round) caller(j *job, id int) *caller {
@@ -74,10 +93,8 @@ func (r *round) work(ctx context.Context, storm time.Duration) error {
 	seats := r.fleet.workerSeats
 	for _, j := range r.jobs {
 		for i := range j.workers {
-			if _, err := r.fleet.spawn(
-				&proc{seat: seats[0], job: j},
-				fmt.Sprintf("%s-w%d", j.name, i+1),
-				j.command...); err != nil {
+			name := fmt.Sprintf("%s-w%d", j.name, i+1)
+			if _, err := r.fleet.spawn(&proc{seat: seats[0], job: j}, name, j.command...); err != nil {
 				return err
 			}
 			seats = seats[1:]
@@ -92,33 +109,54 @@ func (r *round) work(ctx context.Context, storm time.Duration) error {
 		}
 	}
 	r.contend(traffic, &clients)
-	clients.Go(func() {
-		for wait.Sleep(traffic, 100*time.Millisecond) == nil {
-			if err := r.pipe.consume(); err != nil {
+	repeat := func(every time.Duration, do func(context.Context) error) {
+		clients.Go(func() {
+			for wait.Sleep(traffic, every) == nil {
+				if err := do(ctx); err != nil {
+					r.fail(err)
+				}
+			}
+		})
+	}
+	repeat(100*time.Millisecond, func(context.Context) error { return r.pipe.consume() })
+	for _, j := range r.jobs {
+		if j.feed != nil {
+			repeat(100*time.Millisecond, j.feed)
+		}
+	}
+	if dice := r.fork(); r.upgrades() {
+		clients.Go(func() {
+			if err := r.upgrade(ctx, dice); err != nil {
 				r.fail(err)
 			}
-		}
-	})
+		})
+	}
 	r.storm(ctx, storm)
 	stop()
 	clients.Wait()
 
 	r.report.note("no more faults")
+	return r.end(ctx)
+}
+
+// end lets the jobs finish, or stops those that cannot, and ends their workers.
+func (r *round) end(ctx context.Context) error {
 	if err := eventually(ctx, "a healthy cluster", r.fleet.healthy); err != nil {
 		return err
 	}
 	for _, j := range r.jobs {
-		if !j.finished.Load() {
+		if j.feed == nil && !j.finished.Load() {
 			r.caller(j, len(habits)).rescaleTo(ctx, rescaled{0, mostParallelism})
 		}
 	}
 	for _, j := range r.jobs {
-		if err := eventually(ctx, "job "+j.name+" to finish", r.caller(j, len(habits)+1).atEnd); err != nil {
+		c := r.caller(j, len(habits)+1)
+		if err := eventually(ctx, "job "+j.name+" to come to its end", c.atEnd); err != nil {
 			return err
 		}
 	}
 	for _, p := range r.fleet.workers() {
-		if !within(ctx, hangTimeout, func() bool { return p.ExitCode() == 0 }) {
+		if p.job.feed == nil && !within(ctx, hangTimeout, func() bool { return p.ExitCode() == 0 }) {
 			return fmt.Errorf("%s does not exit although its job has finished", p.Name)
 		}
 		if err := r.fleet.retire(p); err != nil {
@@ -129,6 +167,7 @@ func (r *round) work(ctx context.Context, storm time.Duration) error {
 }
 
 // atEnd returns nil if the job has finished and no operation is under way. It undoes a stop that a client left.
+// A job that is fed is stopped once its output is complete, which publishes whatever it would still have repeated.
 func (c *caller) atEnd(ctx context.Context) error {
 	status, err := c.read(ctx)
 	switch {
@@ -138,6 +177,11 @@ func (c *caller) atEnd(ctx context.Context) error {
 		return nil
 	case status.Summary.State == api.JobState_JOB_STATE_STOPPED:
 		err = c.resume(ctx)
+	case status.Summary.State == api.JobState_JOB_STATE_RUNNING && c.job.feed != nil && len(status.Operations) == 0:
+		if err = c.job.checkOutput(ctx); err == nil {
+			_, err = c.operate(ctx, &api.OperateRequest{Kind: api.OperationKind_OPERATION_KIND_STOP})
+			return err
+		}
 	}
 	_ = wait.Sleep(ctx, 200*time.Millisecond)
 	status.History, status.Spec = nil, nil
@@ -146,7 +190,7 @@ func (c *caller) atEnd(ctx context.Context) error {
 
 func (r *round) check(ctx context.Context) error {
 	for _, j := range r.jobs {
-		if err := j.checkOutput(); err != nil {
+		if err := j.checkOutput(ctx); err != nil {
 			return fmt.Errorf("the output of job %s is wrong: %w", j.name, err)
 		}
 		if err := checkSavepoints(ctx, j.savepoints(), j.promised); err != nil {
@@ -163,11 +207,8 @@ func (r *round) check(ctx context.Context) error {
 			return err
 		}
 	}
-	if err := eventually(
-		ctx,
-		"the files of deleted jobs to go",
-		func(context.Context) error { return checkEmpty(r.fleet.storage()) },
-	); err != nil {
+	empty := func(ctx context.Context) error { return checkEmpty(ctx, r.fleet.storage()) }
+	if err := eventually(ctx, "the files of deleted jobs to go", empty); err != nil {
 		return err
 	}
 	for _, j := range r.jobs {

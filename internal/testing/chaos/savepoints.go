@@ -48,10 +48,10 @@ func (r *round) restoreSavepoint(ctx context.Context) error {
 		return nil
 	}
 	dir, name, output := pick(r.fork(), dirs), r.count.name+"-restored", filepath.Join(r.count.dir, "restored")
-	err := r.finish(ctx, name, r.Wordcount, "-job", name, "-input", r.count.input(), "-output", output, "-parallelism",
+	err := r.finish(ctx, name, r.programs.path("wordcount"), "-job", name, "-input", r.count.input(), "-output", output, "-parallelism",
 		"3", "-from-savepoint", dir)
 	if err == nil {
-		err = checkCounts(output, r.count.want)
+		err = checkCounts(output, r.words)
 	}
 	if err != nil {
 		return fmt.Errorf("a job started from savepoint %s: %w", dir, err)
@@ -66,12 +66,12 @@ func (r *round) deleteSavepoints(ctx context.Context) error {
 	for i, point := range deletionPoints[:min(len(dirs), len(deletionPoints))] {
 		dir, name := dirs[len(dirs)-1-i], r.count.name+"-"+point
 		r.order(point, "")
-		err := r.finish(ctx, name, r.Coordd, "savepoint", "delete", dir)
+		err := r.finish(ctx, name, r.programs.path("coordd"), "savepoint", "delete", dir)
 		if r.withdraw(point) {
 			return errors.Join(fmt.Errorf("the deletion of savepoint %s did not pass %s", dir, point), err)
 		}
 		r.report.add("crash "+point, 1)
-		if err := r.finish(ctx, name+"-again", r.Coordd, "savepoint", "delete", dir); err != nil {
+		if err := r.finish(ctx, name+"-again", r.programs.path("coordd"), "savepoint", "delete", dir); err != nil {
 			return err
 		}
 		if _, err := archive.Inspect(ctx, dir); err == nil {

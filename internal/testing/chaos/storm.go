@@ -13,16 +13,16 @@ import (
 
 // deck deals every fault once before it deals any again, so that a short run meets them all.
 type deck struct {
-	dice    *rand.Rand
-	undealt []fault
+	dice            *rand.Rand
+	faults, undealt []fault
 }
 
 // deal follows each pass with the faults that have yet to hit anything.
 func (d *deck) deal(missed []string) fault {
 	if len(d.undealt) == 0 {
-		d.undealt = slices.Clone(faults)
+		d.undealt = slices.Clone(d.faults)
 		d.dice.Shuffle(len(d.undealt), func(i, j int) { d.undealt[i], d.undealt[j] = d.undealt[j], d.undealt[i] })
-		if len(missed) < len(faults) {
+		if len(missed) < len(d.faults) {
 			again := slices.DeleteFunc(slices.Clone(d.undealt),
 				func(f fault) bool { return !slices.Contains(missed, f.name) })
 			d.undealt = append(again, d.undealt...)

@@ -115,6 +115,9 @@ func (c *caller) read(ctx context.Context) (*api.JobStatus, error) {
 	}
 	c.record(reads, began, seen)
 	c.job.observe(status)
+	if time.UnixMicro(s.NowUnixMicros).After(time.Now().Add(time.Second)) {
+		c.report.add(shiftedReads, 1)
+	}
 	if s.State == api.JobState_JOB_STATE_FAILED {
 		c.fail(fmt.Errorf("job %s has failed: %s", c.job.name, status.Cause))
 	}
@@ -202,7 +205,9 @@ func (c *caller) resume(ctx context.Context) error {
 }
 
 func (c *caller) rescale(ctx context.Context) {
-	c.rescaleTo(ctx, rescaled{c.dice.IntN(len(c.job.operators)), 1 + c.dice.Uint32N(mostParallelism)})
+	if n := len(c.job.operators); n > 0 {
+		c.rescaleTo(ctx, rescaled{c.dice.IntN(n), 1 + c.dice.Uint32N(mostParallelism)})
+	}
 }
 
 func (c *caller) rescaleTo(ctx context.Context, change rescaled) {

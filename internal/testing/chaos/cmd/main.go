@@ -8,7 +8,6 @@ import (
 	"math/rand/v2"
 	"os"
 	"os/signal"
-	"path/filepath"
 	"syscall"
 	"time"
 
@@ -17,34 +16,27 @@ import (
 
 func main() {
 	cfg := chaos.Config{Out: os.Stdout}
-	bin := flag.String("bin", "", "the `directory` with coordd and wordcount, built with -tags crashpoints")
+	flag.Var(&cfg.With, "with", "`names` from: tls s3 five clocks upgrade python connectors all")
 	flag.Uint64Var(&cfg.Seed, "seed", uint64(rand.Uint32()), "picks the input and the faults")
 	flag.DurationVar(&cfg.Duration, "duration", 2*time.Minute,
 		"no round begins after this long, unless the run has done too little")
 	flag.Parse()
-	if flag.NArg() > 0 || *bin == "" || cfg.Duration <= 0 {
+	if flag.NArg() > 0 || cfg.Duration <= 0 {
 		flag.Usage()
 		os.Exit(2)
 	}
-	if err := run(cfg, *bin); err != nil {
-		fmt.Printf("FAIL %v\n  again: make chaos SEED=%d DURATION=%s\n", err, cfg.Seed, cfg.Duration)
+	if err := run(cfg); err != nil {
+		fmt.Printf("FAIL %v\n  again: make chaos SEED=%d DURATION=%s WITH='%s'\n", err, cfg.Seed, cfg.Duration, &cfg.With)
 		os.Exit(1)
 	}
 }
 
-func run(cfg chaos.Config, bin string) (err error) {
+func run(cfg chaos.Config) (err error) {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	if cfg.Dir, err = os.MkdirTemp("", "coordd-chaos-"); err != nil {
 		return err
 	}
-	// Processes start again and again, so the run has copies that no build will replace.
-	programs := filepath.Join(cfg.Dir, "bin")
-	if err := os.CopyFS(programs, os.DirFS(bin)); err != nil {
-		return err
-	}
-	cfg.Coordd, cfg.Wordcount = filepath.Join(programs, "coordd"), filepath.Join(programs, "wordcount")
-
 	fmt.Printf("chaos for %s with seed %d, in %s\n", cfg.Duration, cfg.Seed, cfg.Dir)
 	began := time.Now()
 	if err := chaos.Run(ctx, cfg); err != nil {
