@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"log"
 	"math/rand/v2"
 	"net/http"
 	"net/http/httptest"
@@ -38,7 +39,7 @@ type bucketTrouble struct {
 func startBucket(ctx context.Context) (b *bucket, err error) {
 	b = &bucket{}
 	healthy := s3test.AWS{}.Wrap(s3test.Handler())
-	b.server = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	b.server = httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		// A real server does nothing for a request that it has only in part.
 		body, err := io.ReadAll(r.Body)
 		if err != nil {
@@ -52,6 +53,8 @@ func startBucket(ctx context.Context) (b *bucket, err error) {
 			healthy.ServeHTTP(w, r)
 		}
 	}))
+	b.server.Config.ErrorLog = log.New(io.Discard, "", 0) // It would tell of each client that is killed.
+	b.server.Start()
 	b.url, err = s3test.NewBucket(ctx, b.server.URL, func(name, value string) { _ = os.Setenv(name, value) })
 	return b, err
 }

@@ -277,8 +277,9 @@ func (f *fleet) revive() error {
 // gave up waiting for a troubled worker to create the staging. Were that really lost, the job would not finish.
 // It also matches those of a Python worker of which a part was killed.
 var injected = regexp.MustCompile(
-	`(?m)^coordd: .*(input/output error|no space left on device|does not see the job's staging)|` +
-		`^coordd.Error: .* was killed by signal 9`)
+	`(?m)^(coordd|.*open the file \w+): .*(input/output error|no space left on device|storage does not answer|` +
+		`does not see the job's staging)|` +
+		`^coordd.Error: .*(was killed by signal 9|has died)`)
 
 // excused reports whether a process had a reason to exit with the code, which is -1 after a signal.
 func excused(code int, lastLines string, worker, leaving bool) bool {

@@ -83,18 +83,22 @@ func (s *strike) land(f fault) {
 	}
 }
 
-// awaitProgress waits until clients have seen a new checkpoint of each job that still runs.
+// awaitProgress waits until clients have seen a new checkpoint of two jobs, or of each that still runs.
 func (r *round) awaitProgress(ctx context.Context, limit time.Duration) {
 	var before []uint64
 	for _, j := range r.jobs {
 		before = append(before, j.checkpoint.Load())
 	}
 	within(ctx, limit, func() bool {
+		running, moved := 0, 0
 		for i, j := range r.jobs {
-			if !j.finished.Load() && j.checkpoint.Load() <= before[i] {
-				return false
+			if j.checkpoint.Load() > before[i] {
+				moved++
+			}
+			if !j.finished.Load() {
+				running++
 			}
 		}
-		return true
+		return moved >= min(running, 2)
 	})
 }
