@@ -54,7 +54,7 @@ func (in *Input) TextName(f File) string {
 // What leaves the text before it intact, unlike other damage.
 var (
 	errCutShort = errors.New("it is cut short")
-	errTrailing = errors.New("other bytes follow the packed data")
+	errTrailing = errors.New("other bytes follow the compressed data")
 )
 
 func leavesTextIntact(err error) bool {

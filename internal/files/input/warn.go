@@ -10,7 +10,7 @@ import (
 var (
 	ErrLooksLikeTable = errors.New("is cut into blocks as plain lines, so only its first block has the header, " +
 		"and a quoted line break may be cut")
-	ErrLeftPacked = errors.New("is passed on packed, as if it were lines")
+	ErrLeftPacked = errors.New("is passed on compressed, as if it were lines")
 	ErrReadTwice  = errors.New("its records are read twice")
 )
 

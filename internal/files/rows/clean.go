@@ -66,7 +66,7 @@ func (c *Cleaner) appendRow(dst, record []byte) (_ []byte, err error) {
 		width = len(c.fields)
 	}
 	if c.Width > 0 && width != c.Width {
-		return dst, fmt.Errorf("%w: it has %d fields, and the header has %d", ErrRecord, width, c.Width)
+		return dst, fmt.Errorf("%w: the header has %d fields, and it has %d", ErrRecord, c.Width, width)
 	}
 	if asItIs {
 		return append(append(dst, record...), '\n'), nil

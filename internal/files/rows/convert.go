@@ -111,7 +111,7 @@ func (c *Converter) rowToObject(b Batch) (func(record []byte) error, error) {
 			return err
 		}
 		if b.Header != nil && len(c.fields) != len(keys) {
-			return fmt.Errorf("%w: it has %d fields, and the header has %d", ErrRecord, len(c.fields), len(keys))
+			return fmt.Errorf("%w: the header has %d fields, and it has %d", ErrRecord, len(keys), len(c.fields))
 		}
 		for len(keys) < len(c.fields) {
 			addKey(strconv.Itoa(len(keys) + 1))

@@ -11,7 +11,7 @@ package format
 const (
 	// V1 is the first release's.
 	V1 = 1
-	// V2 adds the storage's mark, commands that span log entries, and timeouts in a job's spec.
+	// V2 adds the storage's mark, commands that span log entries, and what fields.go lists.
 	V2 = 2
 
 	// Highest is the newest version that this build reads. A new cluster starts at it.

@@ -44,7 +44,7 @@ func findHeader(input rows.Batch, writes rows.Format, first []byte) (HeaderSourc
 }
 
 func unclear(first []byte) error {
-	return fmt.Errorf("%w: %.200q is neither a record of its input nor names one of the input's columns.\n"+
+	return fmt.Errorf("%w: %.200q is neither a record of its input nor names one of the input's columns\n"+
 		"Say which it is: --output-header command if it is a header, input if it is a row with the input's columns, "+
 		"or none. If the command writes another format, give --command-format",
 		ErrHeaderUnclear, bytes.TrimRight(first, "\r\n"))

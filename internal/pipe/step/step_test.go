@@ -126,7 +126,7 @@ func TestOutputThatAReaderWouldMisreadFailsTheRun(t *testing.T) {
 		input         block
 	}{
 		{"head -n 2", "never closed", table},
-		{"cat; echo 2", "it has 1 fields", table},
+		{"cat; echo 2", "and it has 1", table},
 		{"echo '{'; echo '}'", "which is not jsonl", objects},
 		{"echo junk; exit 3", "exit code 3", table},
 	} {

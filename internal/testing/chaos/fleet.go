@@ -273,13 +273,16 @@ func (f *fleet) revive() error {
 	return nil
 }
 
-// injected matches the last words of a pipe that met a storage fault as it started or tidied up, or that
-// gave up waiting for a troubled worker to create the staging. Were that really lost, the job would not finish.
-// It also matches those of a Python worker of which a part was killed.
-var injected = regexp.MustCompile(
-	`(?m)^(coordd|.*open the file \w+): .*(input/output error|no space left on device|storage does not answer|` +
-		`does not see the job's staging)|` +
-		`^coordd.Error: .*(was killed by signal 9|has died)`)
+// injected matches the last words of a worker that a fault has ended.
+var injected = regexp.MustCompile(`(?m)` + strings.Join([]string{
+	// It met a fault of the storage or of a server as it started or tidied up.
+	`^(coordd|.*open the file \w+): .*(input/output error|no space left on device|storage does not answer)`,
+	`^coordd: --(from|to): .*(reach Kafka|connect to)`,
+	// It gave up waiting for a troubled worker to create the staging. Were that really lost, the job would not finish.
+	`^coordd: .*does not see the job's staging`,
+	// It is in Python, and a part of it was killed.
+	`^coordd.Error: .*(was killed by signal 9|has died)`,
+}, "|"))
 
 // excused reports whether a process had a reason to exit with the code, which is -1 after a signal.
 func excused(code int, lastLines string, worker, leaving bool) bool {

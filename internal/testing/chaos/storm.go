@@ -17,16 +17,20 @@ type deck struct {
 	faults, undealt []fault
 }
 
-// deal follows each pass with the faults that have yet to hit anything.
-func (d *deck) deal(missed []string) fault {
+// repeat puts the faults that have yet to hit anything on top, unless none has been dealt.
+func (d *deck) repeat(missed []string) {
+	if d.undealt == nil {
+		return
+	}
+	again := slices.DeleteFunc(slices.Clone(d.faults), func(f fault) bool { return !slices.Contains(missed, f.name) })
+	d.dice.Shuffle(len(again), func(i, j int) { again[i], again[j] = again[j], again[i] })
+	d.undealt = append(again, d.undealt...)
+}
+
+func (d *deck) deal() fault {
 	if len(d.undealt) == 0 {
 		d.undealt = slices.Clone(d.faults)
 		d.dice.Shuffle(len(d.undealt), func(i, j int) { d.undealt[i], d.undealt[j] = d.undealt[j], d.undealt[i] })
-		if len(missed) < len(d.faults) {
-			again := slices.DeleteFunc(slices.Clone(d.undealt),
-				func(f fault) bool { return !slices.Contains(missed, f.name) })
-			d.undealt = append(again, d.undealt...)
-		}
 	}
 	next := d.undealt[0]
 	d.undealt = d.undealt[1:]
@@ -41,10 +45,11 @@ func (r *round) storm(ctx context.Context, limit time.Duration) {
 	stormCtx, stop := context.WithTimeout(ctx, limit)
 	defer stop()
 	dice := r.fork()
+	r.deck.repeat(r.report.missed())
 	for !r.finished() && stormCtx.Err() == nil {
 		var open atomic.Int32
 		for range 1 + dice.IntN(3) {
-			f := r.deck.deal(r.report.missed())
+			f := r.deck.deal()
 			s := &strike{round: r, ctx: ctx, stormCtx: stormCtx, dice: rand.New(rand.NewPCG(dice.Uint64(), 0))}
 			open.Add(1)
 			strikes.Go(func() {
