@@ -109,15 +109,18 @@ type Config struct {
 	highestFormat uint32
 }
 
+// Lengths are checked apart, since a pattern takes a kilobyte of memory for each repeat that it counts.
+const maxNameLength, maxHostLength = 63, 253
+
 var (
-	validName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$`)
-	validHost = regexp.MustCompile(`^[A-Za-z0-9._:-]{1,253}$`)
+	validName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]*$`)
+	validHost = regexp.MustCompile(`^[A-Za-z0-9._:-]+$`)
 )
 
 // complete checks c, and fills in its defaults.
 func (c *Config) complete() error {
 	switch {
-	case !validName.MatchString(c.ID):
+	case len(c.ID) > maxNameLength || !validName.MatchString(c.ID):
 		return setting.Errorf("node name %q is not valid: give %s up to 63 letters, digits, dots, dashes and "+
 			"underscores, starting with a letter or digit", c.ID, setting.ID)
 	case c.Dir == "":
@@ -179,7 +182,8 @@ func checkAddress(address string) error {
 	if err == nil && (host == "" || net.ParseIP(host).IsUnspecified()) {
 		return fmt.Errorf("address %q is a wildcard, which nobody can dial", address)
 	}
-	if number, _ := strconv.ParseUint(port, 10, 32); number == 0 || number > 65535 || !validHost.MatchString(host) {
+	number, _ := strconv.ParseUint(port, 10, 32)
+	if number == 0 || number > 65535 || len(host) > maxHostLength || !validHost.MatchString(host) {
 		return fmt.Errorf("address %q is not HOST:PORT", address)
 	}
 	return nil

@@ -3,6 +3,7 @@ package cluster
 import (
 	"context"
 	"fmt"
+	"math"
 	"net/http"
 
 	"connectrpc.com/connect"
@@ -17,7 +18,9 @@ import (
 // callers fully, so let only the node role reach it.
 func (n *Node) PeerHandler() http.Handler {
 	mux := http.NewServeMux()
-	mux.Handle(apiconnect.NewMemberServiceHandler(memberService{n}, connect.WithReadMaxBytes(peers.MaxMessageSize)))
+	// Replies are small, and each compressor would hold most of a megabyte.
+	mux.Handle(apiconnect.NewMemberServiceHandler(memberService{n},
+		connect.WithReadMaxBytes(peers.MaxMessageSize), connect.WithCompressMinBytes(math.MaxInt)))
 	mux.Handle(peers.LinkPath, n.network)
 	return mux
 }

@@ -3,8 +3,12 @@ package main
 
 import (
 	"os"
+	"runtime"
 
 	"github.com/coordd/coordd/internal/cli"
 )
 
-func main() { os.Exit(cli.Main(os.Args[1:])) }
+func main() {
+	runtime.MemProfileRate = 0 // Nothing reads a heap profile, and its samples take memory.
+	os.Exit(cli.Main(os.Args[1:]))
+}
