@@ -1,9 +1,11 @@
 package relay
 
 import (
+	"errors"
 	"io"
 	"math"
 	"slices"
+	"syscall"
 	"time"
 
 	"github.com/hashicorp/raft"
@@ -28,14 +30,14 @@ type follower struct {
 }
 
 // send tries again after a quick failure: each pooled connection to a node that
-// has restarted fails once.
+// has restarted fails once. A refusal is the answer to a new connection, so it ends the tries.
 func (r *Relay) send(call func() error) (err error) {
 	<-r.attached
 	for range poolSize + 1 {
 		if err := r.cfg.Fault(); err != nil {
 			return err
 		}
-		if err = call(); err == nil || peers.IsTimeout(err) {
+		if err = call(); err == nil || peers.IsTimeout(err) || errors.Is(err, syscall.ECONNREFUSED) {
 			break
 		}
 	}
