@@ -93,8 +93,14 @@ func (d *Dialer) dial(ctx context.Context, addr, protocol string) (net.Conn, err
 	if err != nil {
 		return nil, err
 	}
-	if conn, err = d.conns.add(conn); err != nil || d.certs == nil {
-		return conn, err
+	if conn, err = d.conns.add(conn); err != nil {
+		return nil, err
+	}
+	if protocol == "h2" {
+		conn = &batchingConn{Conn: conn}
+	}
+	if d.certs == nil {
+		return conn, nil
 	}
 	secure := tls.Client(conn, d.certs.clientConfig(host, protocol, d.wantNode))
 	if err := secure.HandshakeContext(ctx); err != nil {

@@ -9,6 +9,7 @@ const (
 	dialTimeout      = 5 * time.Second
 	handshakeTimeout = 10 * time.Second
 	idleTimeout      = 90 * time.Second
+	writeTimeout     = 30 * time.Second
 
 	// A connection's window covers the windows of all its streams, so unread
 	// streams can never use it up. A window is a limit, not an allocation, and a
@@ -27,6 +28,6 @@ func http2Config() *http.HTTP2Config {
 		MaxReadFrameSize: 32 << 10,
 		SendPingTimeout:  5 * time.Second,
 		PingTimeout:      10 * time.Second,
-		WriteByteTimeout: 30 * time.Second,
+		WriteByteTimeout: writeTimeout,
 	}
 }

@@ -90,6 +90,8 @@ func Listen(cfg Config) (*Port, error) {
 	if certs != nil {
 		p.listener = tls.NewListener(listener,
 			&tls.Config{MinVersion: tls.VersionTLS13, GetConfigForClient: certs.serverConfig})
+	} else {
+		p.listener = bufferingListener{listener}
 	}
 	return p, nil
 }
