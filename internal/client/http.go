@@ -27,7 +27,7 @@ func HTTP(d *transport.Dialer) *http.Client {
 type unavailableTransport struct{ next http.RoundTripper }
 
 func (t unavailableTransport) RoundTrip(req *http.Request) (*http.Response, error) {
-	resp, err := t.next.RoundTrip(req)
+	resp, err := t.next.RoundTrip(withWholeMessages(req))
 	if err != nil {
 		return nil, broken(req.Context(), err)
 	}

@@ -11,7 +11,6 @@ import (
 	"connectrpc.com/connect"
 
 	"github.com/coordd/coordd/api"
-	"github.com/coordd/coordd/api/apiconnect"
 	"github.com/coordd/coordd/internal/client"
 	"github.com/coordd/coordd/internal/runtime/task"
 )
@@ -77,7 +76,7 @@ func (w *worker) attach(leave context.Context, leader *client.Leader) (welcomed 
 func (s *stream) exchange() error {
 	s.watchdog = time.AfterFunc(s.silence, func() { s.cancel(errSilent) })
 	defer s.watchdog.Stop()
-	conn, err := apiconnect.NewWorkerServiceClient(s.leader.HTTP, s.leader.URL, client.Options()).Attach(s.ctx)
+	conn, err := s.leader.Workers.Attach(s.ctx)
 	if err != nil {
 		return err
 	}
