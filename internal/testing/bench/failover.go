@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"fmt"
 	"math/rand/v2"
 	"slices"
 	"syscall"
@@ -160,11 +161,7 @@ func (b *bench) measureManyJobs() error {
 			}
 			began := time.Now()
 			leader.Kill()
-			dead := time.Now().UnixMicro()
-			if err := st.awaitJobs(
-				jobs,
-				func(j *api.JobSummary) bool { return j.LastCheckpoint.TriggeredUnixMicros > dead },
-			); err != nil {
+			if err := st.awaitCheckpoints(jobs, time.Now()); err != nil {
 				return err
 			}
 			samples = append(samples, time.Since(began))
@@ -176,4 +173,31 @@ func (b *bench) measureManyJobs() error {
 			atMost(median(samples), b.etcdKill, "etcd", 0.3))
 		return nil
 	})
+}
+
+// awaitCheckpoints returns once a list of all n jobs shows each with a checkpoint that was triggered after a moment.
+// Such lists take much from the cores that are being measured, so between two it polls only some jobs that were behind.
+func (st *stage) awaitCheckpoints(n int, moment time.Time) error {
+	const polled = 10
+	done := func(j *api.JobSummary) bool { return j.LastCheckpoint.TriggeredUnixMicros > moment.UnixMicro() }
+	for {
+		jobs, err := st.jobs()
+		if err != nil {
+			return err
+		}
+		if len(jobs) != n {
+			return fmt.Errorf("the leader lists %d of %d jobs", len(jobs), n)
+		}
+		behind := slices.DeleteFunc(jobs, done)
+		if len(behind) == 0 {
+			return nil
+		}
+		rand.Shuffle(len(behind), func(i, j int) { behind[i], behind[j] = behind[j], behind[i] })
+		for _, j := range behind[:min(len(behind), polled)] {
+			_, err := st.AwaitJob(st.ctx, j.Name, func(s *api.JobStatus) bool { return done(s.Summary) })
+			if err != nil {
+				return err
+			}
+		}
+	}
 }
