@@ -36,23 +36,27 @@ type strike struct {
 	lasts    time.Duration
 }
 
-var faults = append([]fault{
+// silences are the faults that only the followers' pings find before Raft's timeout.
+var silences = []fault{
+	{"pause leader", leader, countingTakeover(pause), always},
+	{"pause leader again and again", leader, countingTakeover(stutter), always},
+	{"isolate leader", leader, countingTakeover(isolate), always},
+	{"part leader from followers", leader, countingTakeover(partNodes), always},
+}
+
+var faults = slices.Concat([]fault{
 	{"kill leader", leader, kill, always},
 	{"kill follower", follower, kill, always},
 	{"kill worker", worker, kill, always},
 	{"kill quorum", quorum, kill, always},
 	{"kill everything", everything, kill, always},
-	{"pause leader", leader, countingTakeover(pause), always},
-	{"pause leader again and again", leader, stutter, always},
 	{"pause follower", follower, pause, always},
 	{"pause worker", worker, pause, always},
 	{"pause quorum", quorum, pause, always},
 	{"terminate leader", leader, terminate, always},
 	{"terminate worker", worker, terminate, always},
-	{"isolate leader", leader, countingTakeover(isolate), always},
 	{"isolate follower", follower, isolate, always},
 	{"isolate worker", worker, isolate, always},
-	{"part leader from followers", leader, countingTakeover(partNodes), always},
 	{"cut random links", everything, cutLinks, always},
 	{"slow links", some, slowLinks, always},
 	{"break connections", some, breakConnections, always},
@@ -77,7 +81,7 @@ var faults = append([]fault{
 	{"kill Kafka", everything, signalBroker(syscall.SIGKILL), withConnectors},
 	{"pause Kafka", everything, signalBroker(syscall.SIGSTOP), withConnectors},
 	{"kill PostgreSQL", everything, killDatabase, withConnectors},
-}, crashes("propose", "notify", "commit", "delete", "metadata", "snapshot")...)
+}, silences, crashes("propose", "notify", "commit", "delete", "metadata", "snapshot"))
 
 func faultsOf(with Options) []fault {
 	return slices.DeleteFunc(slices.Clone(faults), func(f fault) bool { return !with.has(f.needs) })
@@ -167,15 +171,15 @@ func stutter(s *strike) (hit bool) {
 // countingTakeover counts the times that another node leads before Raft's own timeout could have made it.
 func countingTakeover(inflict func(*strike) bool) func(*strike) bool {
 	return func(s *strike) bool {
-		ctx, cancel := context.WithTimeout(s.ctx, min(s.lasts, 450*time.Millisecond))
+		ctx, cancel := context.WithTimeout(s.ctx, 450*time.Millisecond)
 		var watcher sync.WaitGroup
 		watcher.Go(func() {
-			if within(ctx, s.lasts, func() bool { p := s.fleet.leader(ctx); return p != nil && p != s.victims[0] }) {
+			if within(ctx, time.Second, func() bool { p := s.fleet.leader(ctx); return p != nil && p != s.victims[0] }) {
 				s.report.add(takeovers, 1)
 			}
 		})
-		defer watcher.Wait()
 		defer cancel()
+		defer watcher.Wait()
 		return inflict(s)
 	}
 }

@@ -37,7 +37,7 @@ func (d *deck) deal() fault {
 	return next
 }
 
-// storm inflicts bursts of one to three overlapping faults, until the jobs have finished or the time
+// storm inflicts bursts of one to four overlapping faults, until the jobs have finished or the time
 // is up. It returns when every fault is over.
 func (r *round) storm(ctx context.Context, limit time.Duration) {
 	var strikes sync.WaitGroup
@@ -48,18 +48,24 @@ func (r *round) storm(ctx context.Context, limit time.Duration) {
 	r.deck.repeat(r.report.missed())
 	for !r.finished() && stormCtx.Err() == nil {
 		var open atomic.Int32
-		for range 1 + dice.IntN(3) {
-			f := r.deck.deal()
+		launch := func(f fault, thenWait time.Duration) {
 			s := &strike{round: r, ctx: ctx, stormCtx: stormCtx, dice: rand.New(rand.NewPCG(dice.Uint64(), 0))}
 			open.Add(1)
 			strikes.Go(func() {
 				defer open.Add(-1)
 				s.land(f)
 			})
-			_ = wait.Sleep(stormCtx, between(dice, 0, 400*time.Millisecond))
+			_ = wait.Sleep(stormCtx, between(dice, 0, thenWait))
+		}
+		// Followers time a leader's silence only after its first second, which a leader in a storm seldom outlasts.
+		if dice.IntN(8) == 0 && wait.Sleep(stormCtx, 1500*time.Millisecond) == nil {
+			launch(pick(dice, silences), 800*time.Millisecond)
+		}
+		for range 1 + dice.IntN(4) {
+			launch(r.deck.deal(), 200*time.Millisecond)
 		}
 		// The limits keep up the pace on a busy machine. A long fault overlaps the next bursts.
-		within(stormCtx, 2*time.Second, func() bool { return open.Load() == 0 })
+		within(stormCtx, time.Second, func() bool { return open.Load() == 0 })
 		// Most bursts meet jobs that have recovered, and the others meet a recovery.
 		if dice.IntN(4) > 0 {
 			r.awaitProgress(stormCtx, 3*time.Second)
@@ -68,8 +74,9 @@ func (r *round) storm(ctx context.Context, limit time.Duration) {
 }
 
 func (s *strike) land(f fault) {
-	s.lasts = between(s.dice, 50*time.Millisecond, 1800*time.Millisecond)
-	if s.dice.IntN(10) == 0 {
+	// Half of the faults are about as long as the silence after which a leader is given up.
+	s.lasts = between(s.dice, 50*time.Millisecond, pick(s.dice, []time.Duration{450 * time.Millisecond, 1800 * time.Millisecond}))
+	if s.dice.IntN(15) == 0 {
 		// Longer than a leader and a worker wait for each other.
 		s.lasts += 5 * time.Second
 	}
