@@ -26,9 +26,10 @@ type wideCosts struct {
 func (b *bench) measureWidest() error { return b.compareWidths(shape{chained: wideOperators - 1}) }
 
 // measureWidestUnchained makes each subtask a task. One process then holds gigabytes in 300,000 goroutines, and on a
-// small machine its garbage collection can keep it silent for longer than the default allows.
+// small machine its garbage collection can keep it silent for longer than the default allows. So the job has the
+// longest timeout that there is.
 func (b *bench) measureWidestUnchained() error {
-	return b.compareWidths(shape{sources: wideOperators, workerTimeout: time.Minute})
+	return b.compareWidths(shape{sources: wideOperators, workerTimeout: 15 * time.Second})
 }
 
 func (b *bench) compareWidths(s shape) error {
