@@ -4,12 +4,9 @@ import (
 	"archive/zip"
 	"context"
 	"errors"
-	"flag"
-	"fmt"
-	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
-	"strings"
 	"testing"
 	"time"
 
@@ -23,8 +20,6 @@ import (
 	"github.com/coordd/coordd/worker"
 )
 
-var write = flag.String("write", "", "write a fixture of the present formats to this new file")
-
 // A data directory names its storage, so the fixture's is a bucket, which can be anywhere.
 const storageURL = "s3://fixture"
 
@@ -35,10 +30,34 @@ func must(t *testing.T, err error) {
 	}
 }
 
+// wantLines compares lines in any order.
+func wantLines(t *testing.T, got, want []string) {
+	t.Helper()
+	surplus := map[string]int{}
+	for _, line := range got {
+		surplus[line]++
+	}
+	for _, line := range want {
+		surplus[line]--
+	}
+	if maps.DeleteFunc(surplus, func(_ string, n int) bool { return n == 0 }); len(surplus) > 0 {
+		t.Errorf("the output has these lines too often or, below zero, too seldom: %#v", surplus)
+	}
+}
+
 func patient(t *testing.T) context.Context {
 	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
 	t.Cleanup(cancel)
 	return ctx
+}
+
+// unpack returns a new directory with a fixture's files.
+func unpack(t *testing.T, fixture string) string {
+	dir := t.TempDir()
+	packed, err := zip.OpenReader(fixture)
+	must(t, err)
+	must(t, errors.Join(os.CopyFS(dir, packed), packed.Close()))
+	return dir
 }
 
 func emptyBucket(t *testing.T) storage.Store {
@@ -83,10 +102,7 @@ func TestWhatEveryReleaseStoredStillOpensWhole(t *testing.T) {
 		t.Fatal("there is no fixture")
 	}
 	for _, fixture := range fixtures {
-		dir := t.TempDir()
-		packed, err := zip.OpenReader(fixture)
-		must(t, err)
-		must(t, errors.Join(os.CopyFS(dir, packed), packed.Close()))
+		dir := unpack(t, fixture)
 		finish := func(t *testing.T, node server.Config, spec worker.JobSpec) {
 			_, c, cfg := start(t, node)
 			out := &outcome{marks: map[string]uint64{}}
@@ -105,62 +121,4 @@ func TestWhatEveryReleaseStoredStillOpensWhole(t *testing.T) {
 			finish(t, server.Config{Dev: true}, worker.JobSpec{FromSavepoint: filepath.Join(dir, "savepoint")})
 		})
 	}
-}
-
-func TestWriteFixture(t *testing.T) {
-	if *write == "" {
-		t.Skip("runs with -write")
-	}
-	dir, bucket, ctx := t.TempDir(), emptyBucket(t), patient(t)
-	node, c, cfg := start(t, server.Config{ID: "n1", Data: filepath.Join(dir, "data")})
-	_, err := c.Cluster().Init(ctx, &api.ClusterInitRequest{Storage: storageURL})
-	must(t, err)
-
-	running, stop := context.WithCancel(ctx)
-	halfway, ended := make(chan struct{}), make(chan error)
-	go func() { ended <- sumJob(worker.JobSpec{}, 2, &outcome{}, halfway).Run(running, cfg) }()
-	<-halfway
-	_, err = c.Jobs().TriggerCheckpoint(ctx, &api.TriggerCheckpointRequest{Job: "sums"})
-	must(t, err)
-
-	// Large specs fill the log, so that the job is partly in a Raft snapshot and partly after it.
-	for i := range 6 {
-		job := worker.NewJob(
-			worker.JobSpec{
-				Name:       fmt.Sprint("filler", i),
-				Properties: []worker.Property{{Name: "p", Value: strings.Repeat("x", 1500<<10)}},
-			},
-		)
-		worker.AddSource(job, "none", worker.Source[int]{
-			Discover: func(context.Context) ([]worker.Split, error) { return nil, nil },
-			Read:     func(context.Context, *worker.Reader[int]) error { return nil },
-		})
-		must(t, job.Run(ctx, cfg))
-		_, err = c.Jobs().DeleteJob(ctx, &api.DeleteJobRequest{Job: fmt.Sprint("filler", i), RequestId: fmt.Sprint(i)})
-		must(t, err)
-	}
-	for found := []string(nil); len(found) == 0; found, _ = fs.Glob(os.DirFS(dir), "data/snapshots/*[0-9]/meta.json") {
-		_, err = c.Jobs().TriggerCheckpoint(ctx, &api.TriggerCheckpointRequest{Job: "sums"})
-		must(t, err)
-	}
-	_, err = c.Jobs().Operate(
-		ctx,
-		&api.OperateRequest{
-			Job:       "sums",
-			RequestId: "s",
-			Kind:      api.OperationKind_OPERATION_KIND_SAVEPOINT,
-			Url:       []byte(storageURL + "/savepoint"),
-		},
-	)
-	must(t, err)
-	must(t, node.Close())
-	stop()
-	must(t, <-ended)
-
-	copyAll(t, open(t, filepath.Join(dir, "storage")), bucket)
-	must(t, os.Rename(filepath.Join(dir, "storage", "savepoint"), filepath.Join(dir, "savepoint")))
-	file, err := os.OpenFile(*write, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
-	must(t, err)
-	packed := zip.NewWriter(file)
-	must(t, errors.Join(packed.AddFS(os.DirFS(dir)), packed.Close(), file.Close()))
 }

@@ -1,10 +1,7 @@
 package compat
 
 import (
-	"archive/zip"
 	"context"
-	"errors"
-	"os"
 	"path/filepath"
 	"testing"
 	"time"
@@ -14,11 +11,7 @@ import (
 )
 
 func TestAMapInASavepointOfTheFirstReleaseCanBeGivenAnExpiry(t *testing.T) {
-	dir := t.TempDir()
-	packed, err := zip.OpenReader("testdata/v1.zip")
-	must(t, err)
-	must(t, errors.Join(os.CopyFS(dir, packed), packed.Close()))
-
+	dir := unpack(t, "testdata/v1.zip")
 	out := &outcome{marks: map[string]uint64{}}
 	openExpiring := func(ctx context.Context, t *worker.Task) (*worker.Map[string], error) {
 		return worker.OpenExpiringMap(ctx, t, "sums", worker.StringCodec(), time.Hour)

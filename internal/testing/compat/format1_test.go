@@ -1,10 +1,7 @@
 package compat
 
 import (
-	"archive/zip"
 	"context"
-	"errors"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -44,10 +41,7 @@ func writeSavepoint(t *testing.T, name string, change func(*api.Savepoint)) stri
 }
 
 func TestWhatNeedsFormat2IsRefusedUntilTheClusterIsUpgraded(t *testing.T) {
-	dir, ctx := t.TempDir(), patient(t)
-	packed, err := zip.OpenReader("testdata/v1.zip")
-	must(t, err)
-	must(t, errors.Join(os.CopyFS(dir, packed), packed.Close()))
+	dir, ctx := unpack(t, "testdata/v1.zip"), patient(t)
 	copyAll(t, emptyBucket(t), open(t, filepath.Join(dir, "storage")))
 	_, c, cfg := start(t, server.Config{ID: "n1", Data: filepath.Join(dir, "data")})
 
