@@ -67,8 +67,8 @@ func parse(raw string, options []string) (*location, error) {
 	}
 	known := slices.Concat(options, connectionOptions)
 	for _, name := range slices.Sorted(maps.Keys(l.options)) {
-		if strings.Contains(name, "@") {
-			return nil, errPasswordInURL // A question mark in a password has made its rest look like an option.
+		if !slices.Contains(known, name) && strings.Contains(query, "@") {
+			return nil, errPasswordInURL // A question mark in a password may have made its rest look like options.
 		}
 		if !slices.Contains(known, name) || len(l.options[name]) > 1 {
 			return nil, fmt.Errorf("the Kafka option %.40q is unknown here or repeated; the options are %s",

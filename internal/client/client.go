@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"net/url"
 	"slices"
 	"strconv"
 	"strings"
@@ -158,6 +159,9 @@ func ParseAddrs(lists ...string) ([]string, error) {
 		addr := strings.TrimSuffix(strings.TrimPrefix(strings.TrimPrefix(entry, "http://"), "https://"), "/")
 		host, port, err := net.SplitHostPort(addr)
 		number, _ := strconv.ParseUint(port, 10, 32)
+		if err == nil {
+			_, err = url.Parse("http://" + addr)
+		}
 		if err != nil || number == 0 || number > 65535 || host == "" || strings.ContainsAny(host, "/@?#% \t") {
 			return nil, fmt.Errorf("invalid address %q: give HOST:PORT, such as %s", entry, DefaultAddr)
 		}

@@ -26,6 +26,11 @@ func parsePartitioning(text string, schema *ice.Schema) (ice.PartitionSpec, erro
 			if transform, err = ice.ParseTransform(call[1]); err != nil {
 				return ice.PartitionSpec{}, err
 			}
+			// The library lets it pass, for the sake of tables that newer programs have made.
+			if _, unknown := transform.(ice.UnknownTransform); unknown {
+				return ice.PartitionSpec{}, fmt.Errorf(
+					"%s is not a transform; there are year, month, day, hour, bucket[N] and truncate[N]", call[1])
+			}
 			kind, _, _ := strings.Cut(call[1], "[")
 			column, name = call[2], call[2]+"_"+kind
 		}

@@ -57,6 +57,8 @@ def _decode_message(data: bytes) -> Message:
         at += _SIZE.size
         fields.append(None if size < 0 else data[at : at + size])
         at += max(size, 0)
+    if at > len(data) or len(fields) < 2:
+        raise ValueError("the bytes are not a whole Message")
     names = [name.decode(errors="surrogateescape") for name in fields[2::2]]
     (micros,) = _TIME.unpack_from(data)
     return Message(fields[0], fields[1], tuple(zip(names, fields[3::2], strict=True)), micros / 1e6 or None)

@@ -66,9 +66,12 @@ func textOf(value []byte) ([]byte, error) {
 	}
 	// The decoder puts U+FFFD in place of half a surrogate pair, which would change the value silently.
 	replacement := []byte(string(utf8.RuneError))
-	if got := bytes.Count([]byte(text), replacement); got > 0 &&
-		got > bytes.Count(value, replacement)+bytes.Count(bytes.ToLower(value), []byte(`\ufffd`)) {
-		return nil, fmt.Errorf("%w: the string %s has half of a surrogate pair", ErrRecord, excerpt(value))
+	if got := bytes.Count([]byte(text), replacement); got > 0 {
+		// What follows an escaped backslash is no escape.
+		escapes := bytes.ToLower(bytes.ReplaceAll(value, []byte(`\\`), []byte("  ")))
+		if got > bytes.Count(value, replacement)+bytes.Count(escapes, []byte(`\ufffd`)) {
+			return nil, fmt.Errorf("%w: the string %s has half of a surrogate pair", ErrRecord, excerpt(value))
+		}
 	}
 	return []byte(text), nil
 }

@@ -77,13 +77,15 @@ func namesAColumn(input rows.Batch, values []string) bool {
 		if data == nil {
 			data = bytes.ToLower(input.Data)
 		}
-		return !holdsField(data, input.Format.Separator(), value)
+		// A quote in a value is doubled only if the field is in quotes.
+		separator, doubled := input.Format.Separator(), strings.ReplaceAll(value, `"`, `""`)
+		return !holdsField(data, separator, value) && (doubled == value || !holdsField(data, separator, doubled))
 	})
 }
 
 // holdsField reports whether the value stands in data between two separators, quotes or line breaks.
 func holdsField(data []byte, separator byte, value string) bool {
-	field := []byte(strings.ReplaceAll(value, `"`, `""`))
+	field := []byte(value)
 	bounds := func(at int) bool {
 		return at < 0 || at >= len(data) || data[at] == separator || data[at] == '"' || data[at] == '\n'
 	}
