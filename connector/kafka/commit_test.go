@@ -58,6 +58,21 @@ func (p *topic) expect(want ...string) {
 	}
 }
 
+func TestACommitHasEndedItsTransactionWhenItReturns(t *testing.T) {
+	eachBroker(t, func(t *testing.T, addr string) {
+		p := newTopic(t, addr, 1)
+		s := p.sink("")
+		commit, open := p.prepare(s, p.writer(0, 0, "a"), 1, "a")
+		p.awaitState(open, "Ongoing")
+		must(t, s.commit(p.ctx, commit))
+		described, err := p.DescribeTransactions(p.ctx, open.ID)
+		if err != nil || described[open.ID].State == "Ongoing" {
+			t.Fatalf("the transaction is %+v, %v", described[open.ID], err)
+		}
+		p.expect("a")
+	})
+}
+
 func TestARepeatedCommitLeavesALaterTransactionOfItsIDOpen(t *testing.T) {
 	eachBroker(t, func(t *testing.T, addr string) {
 		p := newTopic(t, addr, 3)

@@ -10,6 +10,7 @@ var mutants = slices.Concat(
 	inputMutants,
 	jobMutants,
 	kafkaMutants,
+	lakeMutants,
 	operatorMutants,
 	pipeMutants,
 	postgresMutants,

@@ -2,6 +2,12 @@ package main
 
 var kafkaMutants = []mutant{
 	{
+		name: "kafka-skip-commit", bug: "a commit is confirmed, and leaves its Kafka transaction open",
+		file: "connector/kafka/commit.go", tests: "HasEndedItsTransaction",
+		good: "if item.Transaction != nil {",
+		bad:  "if item.Transaction != nil && !item.First {",
+	},
+	{
 		name: "kafka-refusal-is-commit", bug: "a transaction that the brokers refuse to commit passes for committed",
 		file: "connector/kafka/lost.go", tests: "AnAdminHasAborted",
 		good: "case marker != nil && isCommit(marker), s.onLost == lostSkip:",

@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path"
+	"path/filepath"
 	"regexp"
 	"strings"
 	"time"
@@ -22,6 +24,14 @@ type module struct {
 	timeout time.Duration
 }
 
+// moduleOf splits a path under the root into the directory of its Go module, and the rest.
+func moduleOf(name string) (dir, rest string) {
+	if rest, ok := strings.CutPrefix(path.Clean(name), "lake/"); ok {
+		return "lake", rest
+	}
+	return ".", path.Clean(name)
+}
+
 // result is a run of go test that reached a verdict.
 type result struct {
 	// failed holds the top-level tests that failed.
@@ -31,9 +41,11 @@ type result struct {
 
 // test returns an error for a run that proves nothing either way.
 func (mod module) test(ctx context.Context, overlay, pkg, pattern string) (result, error) {
+	dir, inModule := moduleOf(pkg)
 	cmd := exec.CommandContext(ctx, "go", "test", "-json", "-count=1", "-vet=off",
-		"-timeout="+mod.timeout.String(), "-overlay="+overlay, "-run="+pattern, pkg)
-	cmd.Dir, cmd.Env = mod.root, append(cmd.Environ(), "AWS_EC2_METADATA_DISABLED=true")
+		"-timeout="+mod.timeout.String(), "-overlay="+overlay, "-run="+pattern, "./"+inModule)
+	cmd.Dir = filepath.Join(mod.root, dir)
+	cmd.Env = append(cmd.Environ(), "AWS_EC2_METADATA_DISABLED=true")
 	cmd.Cancel = func() error { return cmd.Process.Signal(os.Interrupt) }
 	cmd.WaitDelay = 10 * time.Second
 	var stderr bytes.Buffer

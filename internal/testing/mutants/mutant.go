@@ -54,7 +54,8 @@ func (m mutant) overlay(root, dir string) (string, error) {
 	}
 	mutated, overlay := filepath.Join(dir, "mutated.go"), filepath.Join(dir, "overlay.json")
 	// go resolves the relative name against its own working directory, however that is spelled.
-	index, err := json.Marshal(map[string]any{"Replace": map[string]string{m.file: mutated}})
+	_, name := moduleOf(m.file)
+	index, err := json.Marshal(map[string]any{"Replace": map[string]string{name: mutated}})
 	if err != nil {
 		return "", err
 	}
