@@ -1,7 +1,9 @@
 package transport
 
 import (
+	"errors"
 	"net"
+	"os"
 	"sync"
 	"time"
 )
@@ -61,9 +63,13 @@ func (c *batchingConn) Write(b []byte) (int, error) {
 
 // flush sends the batch, or drops it after a failure. The caller holds c.mu.
 func (c *batchingConn) flush() {
-	if c.err == nil && len(c.batch) > 0 {
+	for rest := c.batch; c.err == nil && len(rest) > 0; {
 		_ = c.Conn.SetWriteDeadline(time.Now().Add(writeTimeout)) // If this fails, so does the write.
-		if _, c.err = c.Conn.Write(c.batch); c.err != nil {
+		n, err := c.Conn.Write(rest)
+		rest = rest[n:]
+		// A link that is only slow gets a new deadline.
+		if err != nil && (n == 0 || !errors.Is(err, os.ErrDeadlineExceeded)) {
+			c.err = err
 			_ = c.Close()
 		}
 	}

@@ -82,3 +82,18 @@ func TestABatchThatNobodyReadsEndsTheConnection(t *testing.T) {
 		}
 	})
 }
+
+func TestASlowLinkIsNoTimeout(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		near, far := net.Pipe()
+		defer far.Close()
+		const size = 5
+		go func() {
+			for range size {
+				time.Sleep(writeTimeout * 3 / 4)
+				_, _ = far.Read(make([]byte, 1))
+			}
+		}()
+		writePieces(t, &batchingConn{Conn: near}, 1, size)
+	})
+}

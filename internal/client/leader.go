@@ -12,7 +12,6 @@ import (
 
 	"connectrpc.com/connect"
 
-	"github.com/coordd/coordd/api/apiconnect"
 	"github.com/coordd/coordd/internal/setting"
 )
 
@@ -33,8 +32,6 @@ type Leader struct {
 	// leader's, or that of a node that forwards if the leader is out of reach.
 	HTTP *http.Client
 	URL  string
-	// Workers is such a client. All of a process's jobs share it, and so its buffers.
-	Workers apiconnect.WorkerServiceClient
 
 	ID        string
 	ClusterID string
@@ -69,7 +66,7 @@ func (c *Client) Leader(ctx context.Context) (*Leader, error) {
 			return false
 		}
 		leader = &Leader{
-			HTTP: c.http, URL: c.dialer.URL(p.addr), Workers: p.workers,
+			HTTP: c.http, URL: c.dialer.URL(p.addr),
 			ID: c.leader.GetLeaderId(), ClusterID: c.cluster, Term: c.leader.GetTerm(), Gone: c.gone,
 			Doubt: func() { c.markSilent(p) },
 		}

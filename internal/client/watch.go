@@ -42,8 +42,6 @@ type peer struct {
 	wake  wait.Wakeup
 	stop  context.CancelFunc
 
-	workers apiconnect.WorkerServiceClient
-
 	view      *api.WatchLeaderResponse
 	err       error
 	failed    time.Time
@@ -66,7 +64,6 @@ func (c *Client) addPeer(addr string, given bool) {
 	}
 	ctx, stop := context.WithCancel(c.ctx)
 	p := &peer{addr: addr, given: given, wake: wait.NewWakeup(), stop: stop}
-	p.workers = apiconnect.NewWorkerServiceClient(c.http, c.dialer.URL(addr), Options())
 	c.peers = append(c.peers, p)
 	c.watchers.Go(func() { c.watch(ctx, p) })
 }

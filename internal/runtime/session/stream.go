@@ -11,6 +11,7 @@ import (
 	"connectrpc.com/connect"
 
 	"github.com/coordd/coordd/api"
+	"github.com/coordd/coordd/api/apiconnect"
 	"github.com/coordd/coordd/internal/client"
 	"github.com/coordd/coordd/internal/runtime/task"
 )
@@ -76,7 +77,9 @@ func (w *worker) attach(leave context.Context, leader *client.Leader) (welcomed 
 func (s *stream) exchange() error {
 	s.watchdog = time.AfterFunc(s.silence, func() { s.cancel(errSilent) })
 	defer s.watchdog.Stop()
-	conn, err := s.leader.Workers.Attach(s.ctx)
+	// A client of its own has its own pool of buffers. From a shared one, an idle stream would take the large buffer of
+	// another job, and hold it while it waits.
+	conn, err := apiconnect.NewWorkerServiceClient(s.leader.HTTP, s.leader.URL, client.Options()).Attach(s.ctx)
 	if err != nil {
 		return err
 	}
