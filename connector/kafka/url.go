@@ -68,7 +68,9 @@ func parse(raw string, options []string) (*location, error) {
 	known := slices.Concat(options, connectionOptions)
 	for _, name := range slices.Sorted(maps.Keys(l.options)) {
 		if !slices.Contains(known, name) && strings.Contains(query, "@") {
-			return nil, errPasswordInURL // A question mark in a password may have made its rest look like options.
+			// A question mark in a password may have made its rest look like options, so nothing is quoted.
+			return nil, fmt.Errorf("%w. If it has none, then an option is unknown; the options are %s",
+				errPasswordInURL, strings.Join(known, ", "))
 		}
 		if !slices.Contains(known, name) || len(l.options[name]) > 1 {
 			return nil, fmt.Errorf("the Kafka option %.40q is unknown here or repeated; the options are %s",
