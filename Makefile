@@ -86,6 +86,9 @@ generate: ## Write api/ from the protobuf schema
 demo: build ## Kill leaders under a job that reads Go's own source, and check its output
 	bin/coordd demo --from "$$($(GO) env GOROOT)/src/net"
 
+demo-arm64: ## Run the demo of the linux/arm64 binary in an emulator (Linux; needs qemu-user-static)
+	GO='$(GO)' scripts/demo-arm64.sh
+
 demo-lake: build build-lake ## Copy PostgreSQL to Iceberg through a leader kill (needs PostgreSQL and Python)
 	scripts/demo-lake.sh
 
