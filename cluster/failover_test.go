@@ -141,6 +141,25 @@ func TestTransferThroughAnyNode(t *testing.T) {
 	check(nodes...)
 }
 
+func TestStatusWaitsForNewsWhenItsLeaderHasBeenReplaced(t *testing.T) {
+	r := newRig(t, noTimeouts)
+	nodes := r.form(3)
+	r.wire.cut(nodes[1], nodes[2], rejected)
+	r.must(r.transfer(nodes[0], "n2"))
+	answer := make(chan string, 1)
+	go func() {
+		status, _ := nodes[2].Service().Status(r.ctx, &api.ClusterStatusRequest{})
+		answer <- status.GetLeader()
+	}()
+	for range 20 {
+		r.commit("n3 still takes n1 for the leader", nodes[1])
+	}
+	r.wire.cut(nodes[1], nodes[2], whole)
+	if leader := <-answer; leader != "n2" {
+		t.Errorf("n3 says that %q leads", leader)
+	}
+}
+
 func TestALeaderDeposedInATransferCanLeadAgain(t *testing.T) {
 	r := newRig(t, noTimeouts)
 	nodes := r.form(3)

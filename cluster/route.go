@@ -38,11 +38,16 @@ func (n *Node) route(ctx context.Context, req *api.MemberLeadRequest) (resp *api
 		if resp, err = n.callLeader(ctx, v, req); connect.CodeOf(err) != connect.CodeUnavailable || ctx.Err() != nil {
 			break
 		}
-		brief, cancel = context.WithTimeout(ctx, n.cfg.ElectionTimeout/2)
-		_ = n.changed.Await(brief, func() bool { return n.view() != v })
-		cancel()
+		n.awaitOtherView(ctx, v)
 	}
 	return resp, err
+}
+
+// awaitOtherView gives this node a moment to hear of an election, after the leader of v has failed a call.
+func (n *Node) awaitOtherView(ctx context.Context, v view) {
+	ctx, cancel := context.WithTimeout(ctx, n.cfg.ElectionTimeout/2)
+	defer cancel()
+	_ = n.changed.Await(ctx, func() bool { return n.view() != v })
 }
 
 // callLeader makes a call on the leader of v, and gives up if that is replaced.

@@ -84,7 +84,7 @@ func (n *Node) leaderStatus(ctx context.Context) *api.ClusterStatusResponse {
 	ctx, cancel := context.WithTimeout(ctx, 2*n.answerTimeout())
 	defer cancel()
 	req := &api.MemberLeadRequest{Call: &api.MemberLeadRequest_Status{Status: new(api.ClusterStatusRequest)}}
-	for range 2 {
+	for try := range 2 {
 		brief, cancel := context.WithTimeout(ctx, n.cfg.ElectionTimeout)
 		v, err := n.awaitLeader(brief)
 		cancel()
@@ -93,6 +93,9 @@ func (n *Node) leaderStatus(ctx context.Context) *api.ClusterStatusResponse {
 		}
 		if resp, err := n.callLeader(ctx, v, req); err == nil {
 			return resp.GetStatus()
+		}
+		if try == 0 {
+			n.awaitOtherView(ctx, v)
 		}
 	}
 	return nil
