@@ -51,7 +51,7 @@ func TestConversionRefusesWhatItWouldLose(t *testing.T) {
 			t.Errorf("%s: %v", bad, err)
 		}
 	}
-	for text, want := range map[string]string{"a,a\n1,2\n": `two columns are named "a"`, "a,b\n1,2,3\n": "3 fields"} {
+	for text, want := range map[string]string{"a,a\n1,2\n": `two columns are named "a"`, "a,b\n1,2,3\n": "it has 3"} {
 		if _, err := convert(text, CSV, JSONL, true); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: %v", text, err)
 		}

@@ -99,7 +99,7 @@ func TestPipeRejects(t *testing.T) {
 		p.exits(p.start("--format", "csv", "--revision", "1", "--rejects", p.path("rejects")), 0,
 			"2 written, 1 rejected")
 		p.expectTable("id,note\n1,a\n3,c\n")
-		p.expectErrors(listedError{Kind: "record", File: p.in + "/a.csv", Offset: 12, Error: "1 fields", Record: "2"})
+		p.expectErrors(listedError{Kind: "record", File: p.in + "/a.csv", Offset: 12, Error: "it has 1", Record: "2"})
 		p.out, p.seen = p.path("rejects"), p.path("seen")
 		p.expect("id,note\n2\n")
 	})
