@@ -58,7 +58,8 @@ func (r *round) storm(ctx context.Context, limit time.Duration) {
 			_ = wait.Sleep(stormCtx, between(dice, 0, thenWait))
 		}
 		// Followers time a leader's silence only after its first second, which a leader in a storm seldom outlasts.
-		if dice.IntN(8) == 0 && wait.Sleep(stormCtx, 1500*time.Millisecond) == nil {
+		wanted := dice.IntN(8) == 0 || r.report.count(takeovers) == 0 && dice.IntN(3) == 0
+		if wanted && wait.Sleep(stormCtx, 1500*time.Millisecond) == nil {
 			launch(pick(dice, silences), 800*time.Millisecond)
 		}
 		for range 1 + dice.IntN(4) {
