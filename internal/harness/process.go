@@ -102,8 +102,12 @@ func (p *Process) Restart(env ...string) error {
 	return p.Start(env...)
 }
 
-// Pause freezes the process. Its connections stay open.
-func (p *Process) Pause() { p.Signal(syscall.SIGSTOP) }
+// Pause freezes the process. Its connections stay open. On Linux it returns when every thread has stopped.
+func (p *Process) Pause() {
+	if proc := p.current().proc; proc.Signal(syscall.SIGSTOP) == nil {
+		awaitStop(proc.Pid)
+	}
+}
 
 // Resume undoes Pause.
 func (p *Process) Resume() { p.Signal(syscall.SIGCONT) }

@@ -1,13 +1,24 @@
 package harness
 
 import (
+	"errors"
 	"fmt"
 	"syscall"
+
+	"golang.org/x/sys/unix"
 )
 
 // A child has its own process group, so that Ctrl-C reaches only the parent, which cleans up.
 func childAttr() *syscall.SysProcAttr {
 	return &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
+}
+
+// awaitStop returns when a child has stopped or ended. SIGSTOP goes to one of its threads, and the others run on until
+// that one gets a core.
+func awaitStop(pid int) {
+	for err := error(unix.EINTR); errors.Is(err, unix.EINTR); {
+		err = unix.Waitid(unix.P_PID, pid, new(unix.Siginfo), unix.WSTOPPED|unix.WEXITED|unix.WNOWAIT, nil)
+	}
 }
 
 // reservePort binds a free loopback port without listening. Until release the kernel gives it to

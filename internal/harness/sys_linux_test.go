@@ -2,7 +2,11 @@ package harness
 
 import (
 	"errors"
+	"fmt"
 	"net"
+	"os"
+	"path/filepath"
+	"strings"
 	"syscall"
 	"testing"
 )
@@ -28,4 +32,22 @@ func TestAReservedPortRefusesConnectionsBetweenListeners(t *testing.T) {
 		conn.Close()
 		l.Close()
 	}
+}
+
+func TestAPausedProcessHasStopped(t *testing.T) {
+	p := &Process{Name: "spin", LogPath: filepath.Join(t.TempDir(), "log")}
+	p.argv = []string{"sh", "-c", "while :; do :; done"}
+	if err := p.Start(); err != nil {
+		t.Fatal(err)
+	}
+	defer p.Kill()
+	for range 50 {
+		p.Pause()
+		if stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", p.PID())); !strings.Contains(string(stat), ") T ") {
+			t.Fatalf("the process runs on: %s, %v", stat, err)
+		}
+		p.Resume()
+	}
+	p.Kill()
+	p.Pause() // It must not wait for a process that has ended.
 }
