@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"log"
 	"math/rand/v2"
 	"net/http"
 	"net/http/httptest"
@@ -13,6 +12,8 @@ import (
 	"path/filepath"
 	"sync/atomic"
 	"time"
+
+	"github.com/hashicorp/go-hclog"
 
 	"github.com/coordd/coordd/internal/storage"
 	"github.com/coordd/coordd/internal/storage/s3test"
@@ -53,7 +54,8 @@ func startBucket(ctx context.Context) (b *bucket, err error) {
 			healthy.ServeHTTP(w, r)
 		}
 	}))
-	b.server.Config.ErrorLog = log.New(io.Discard, "", 0) // It would tell of each client that is killed.
+	// The server would tell of each client that is killed.
+	b.server.Config.ErrorLog = hclog.NewNullLogger().StandardLogger(nil)
 	b.server.Start()
 	b.url, err = s3test.NewBucket(ctx, b.server.URL, func(name, value string) { _ = os.Setenv(name, value) })
 	return b, err

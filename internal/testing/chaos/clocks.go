@@ -100,7 +100,7 @@ func (f *fleet) resetClocks() error {
 
 // jump sets the victims' clocks forward or back. Afterwards the clocks that are behind jump forward, so that no timer
 // is left far in the future.
-func jump(direction time.Duration) func(*strike) bool {
+func jump(direction int64) func(*strike) bool {
 	return func(s *strike) bool {
 		c := &s.fleet.clocks
 		if !c.jumping.TryLock() {
@@ -111,7 +111,8 @@ func jump(direction time.Duration) func(*strike) bool {
 		for _, p := range s.victims {
 			seats = append(seats, p.seat)
 		}
-		by := direction * between(s.dice, 2*time.Second, pick(s.dice, []time.Duration{30 * time.Second, longestJump}))
+		longest := pick(s.dice, []time.Duration{30 * time.Second, longestJump})
+		by := time.Duration(direction) * between(s.dice, 2*time.Second, longest)
 		err := setClocks(seats, c.ahead+by)
 		_ = wait.Sleep(s.ctx, s.lasts)
 		c.ahead += max(by, 0)

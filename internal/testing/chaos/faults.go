@@ -174,7 +174,8 @@ func countingTakeover(inflict func(*strike) bool) func(*strike) bool {
 		ctx, cancel := context.WithTimeout(s.ctx, 450*time.Millisecond)
 		var watcher sync.WaitGroup
 		watcher.Go(func() {
-			if within(ctx, time.Second, func() bool { p := s.fleet.leader(ctx); return p != nil && p != s.victims[0] }) {
+			replaced := func() bool { p := s.fleet.leader(ctx); return p != nil && p != s.victims[0] }
+			if within(ctx, time.Second, replaced) {
 				s.report.add(takeovers, 1)
 			}
 		})

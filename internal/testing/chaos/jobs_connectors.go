@@ -52,7 +52,8 @@ func checkNumbered(rows []string, count int) error {
 // setUpLoad loads files into a PostgreSQL table that has no key, and so would take a row twice.
 func (r *round) setUpLoad(ctx context.Context, j *job) error {
 	j.usesDatabase = true
-	r.runPipe(j, j.input(), r.servers.database.URL("postgres")+"&table="+j.name, "--block", "1K", "--rate", linesPerSecond)
+	r.runPipe(j, j.input(), r.servers.database.URL("postgres")+"&table="+j.name,
+		"--block", "1K", "--rate", linesPerSecond)
 	j.checkOutput = func(ctx context.Context) error {
 		rows, err := r.servers.column(ctx, "SELECT row_to_json(t)::text FROM "+j.name+" t")
 		if err != nil {

@@ -29,7 +29,8 @@ func (f *fleet) startNode() (*proc, error) {
 		api:       apiconnect.NewJobServiceClient(client.HTTP(f.dialer), f.dialer.URL(s.listen), client.Options()),
 		elections: apiconnect.NewElectionServiceClient(client.HTTP(f.dialer), f.dialer.URL(s.listen), client.Options()),
 	}
-	return f.spawn(p, name, f.programs.path("coordd"), "serve", "--id", name, "--listen", s.listen, "--advertise", s.advertise,
+	return f.spawn(p, name, f.programs.path("coordd"), "serve", "--id", name,
+		"--listen", s.listen, "--advertise", s.advertise,
 		"--data", filepath.Join(f.cfg.Dir, name), "--tls-dir", f.tlsDir(transport.RoleNode))
 }
 

@@ -48,8 +48,8 @@ func (r *round) restoreSavepoint(ctx context.Context) error {
 		return nil
 	}
 	dir, name, output := pick(r.fork(), dirs), r.count.name+"-restored", filepath.Join(r.count.dir, "restored")
-	err := r.finish(ctx, name, r.programs.path("wordcount"), "-job", name, "-input", r.count.input(), "-output", output, "-parallelism",
-		"3", "-from-savepoint", dir)
+	err := r.finish(ctx, name, r.programs.path("wordcount"), "-job", name, "-input", r.count.input(),
+		"-output", output, "-parallelism", "3", "-from-savepoint", dir)
 	if err == nil {
 		err = checkCounts(output, r.words)
 	}

@@ -76,7 +76,8 @@ func (r *round) storm(ctx context.Context, limit time.Duration) {
 
 func (s *strike) land(f fault) {
 	// Half of the faults are about as long as the silence after which a leader is given up.
-	s.lasts = between(s.dice, 50*time.Millisecond, pick(s.dice, []time.Duration{450 * time.Millisecond, 1800 * time.Millisecond}))
+	longest := pick(s.dice, []time.Duration{450 * time.Millisecond, 1800 * time.Millisecond})
+	s.lasts = between(s.dice, 50*time.Millisecond, longest)
 	if s.dice.IntN(15) == 0 {
 		// Longer than a leader and a worker wait for each other.
 		s.lasts += 5 * time.Second

@@ -26,7 +26,8 @@ func main() {
 		os.Exit(2)
 	}
 	if err := run(cfg); err != nil {
-		fmt.Printf("FAIL %v\n  again: make chaos SEED=%d DURATION=%s WITH='%s'\n", err, cfg.Seed, cfg.Duration, &cfg.With)
+		fmt.Printf("FAIL %v\n  again: make chaos SEED=%d DURATION=%s WITH='%s'\n",
+			err, cfg.Seed, cfg.Duration, &cfg.With)
 		os.Exit(1)
 	}
 }
