@@ -35,13 +35,12 @@ func TestAReservedPortRefusesConnectionsBetweenListeners(t *testing.T) {
 }
 
 func TestAPausedProcessHasStopped(t *testing.T) {
-	p := &Process{Name: "spin", LogPath: filepath.Join(t.TempDir(), "log")}
-	p.argv = []string{"sh", "-c", "while :; do :; done"}
+	p := &Process{Name: "sleeper", LogPath: filepath.Join(t.TempDir(), "log"), argv: []string{"sleep", "600"}}
 	if err := p.Start(); err != nil {
 		t.Fatal(err)
 	}
 	defer p.Kill()
-	for range 50 {
+	for range 500 {
 		p.Pause()
 		if stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", p.PID())); !strings.Contains(string(stat), ") T ") {
 			t.Fatalf("the process runs on: %s, %v", stat, err)
