@@ -71,7 +71,7 @@ api-tools:
 	$(call tool,buf)
 	$(call tool,apidiff)
 
-check-api: build api-tools ## Fail on a breaking change to the Go API, the schema or the command line
+check-api: build api-tools ## Fail on a breaking change to the Go API, the schema, the command line or Python
 	scripts/check-api.sh
 
 baselines: build api-tools ## Renew what check-api compares with

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
-# Fails if the exported Go API, the protobuf schema or the command line has lost or changed anything
-# that the baselines in internal/testing/compat/testdata hold. Additions pass. Run it through `make check-api`.
+# Fails if the exported Go API, the protobuf schema, the command line or the Python package has lost or changed
+# anything that the baselines in internal/testing/compat/testdata hold. Additions pass. coordd-lake has the command
+# line of coordd. Run it through `make check-api`.
 #
 #   scripts/check-api.sh [--write]     --write renews the baselines instead
 set -euo pipefail
@@ -20,17 +21,26 @@ flags() {
 		while read -r name; do flags "$@" "$name"; done
 }
 
+# apidiff ARG... PACKAGE runs in the package's module.
+apidiff() {
+	local tool=$PWD/bin/tools/apidiff dir=.
+	[[ ${!#} != "$module"/lake/* ]] || dir=lake
+	(cd "$dir" && "$tool" "$@")
+}
+
 flags coordd | sort >"$work/cli.txt"
+"${PYTHON:-python3}" -B scripts/python-names.py | sort >"$work/python.txt"
 
 if [[ ${1:-} == --write ]]; then
-	for package in $(go list -f '{{if ne .Name "main"}}{{.ImportPath}}{{end}}' ./... | grep -Ev '/(internal|examples)(/|$)'); do
+	packages=$(for dir in . lake; do go -C "$dir" list -f '{{if ne .Name "main"}}{{.ImportPath}}{{end}}' ./... || exit; done)
+	for package in $(grep -Ev '/(internal|examples)(/|$)' <<<"$packages"); do
 		file=$work/go/${package#"$module"/}.api
 		mkdir -p "${file%/*}"
-		bin/tools/apidiff -w "$file" "$package"
+		apidiff -w "$file" "$package"
 	done
 	tar -czf "$baselines/go.tar.gz" -C "$work" go
 	bin/tools/buf build --exclude-source-info -o "$baselines/schema.binpb"
-	cp "$work/cli.txt" "$baselines/cli.txt"
+	cp "$work/cli.txt" "$work/python.txt" "$baselines"
 	exit
 fi
 
@@ -39,15 +49,17 @@ bin/tools/buf breaking --against "$baselines/schema.binpb"
 tar -xzf "$baselines/go.tar.gz" -C "$work"
 (cd "$work/go" && find . -name '*.api') | while read -r file; do
 	package=${file#./} package=$module/${package%.api}
-	bin/tools/apidiff -incompatible "$work/go/$file" "$package" | sed "s|^- |- $package.|"
+	apidiff -incompatible "$work/go/$file" "$package" | sed "s|^- |- $package.|"
 done >"$work/changes"
 # A new call adds a method to the generated interfaces. buf has checked those against the schema.
 awk '!/apiconnect\.[A-Za-z]+Service(Client|Handler)\.[A-Za-z]+: added$/' "$work/changes" >"$work/broken"
-comm -23 "$baselines/cli.txt" "$work/cli.txt" | sed 's/.*/- &: removed/' >>"$work/broken"
+for list in cli.txt python.txt; do
+	comm -23 "$baselines/$list" "$work/$list" | sed 's/.*/- &: removed/' >>"$work/broken"
+done
 
 if [[ -s $work/broken ]]; then
 	echo "These changes break programs or scripts that were written against a release:" >&2
 	cat "$work/broken" >&2
 	exit 1
 fi
-echo "The Go API, the schema and the command line hold all that their baselines do."
+echo "The Go API, the schema, the command line and the Python package hold all that their baselines do."
