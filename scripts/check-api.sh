@@ -33,7 +33,7 @@ flags coordd | sort >"$work/cli.txt"
 
 if [[ ${1:-} == --write ]]; then
 	packages=$(for dir in . lake; do go -C "$dir" list -f '{{if ne .Name "main"}}{{.ImportPath}}{{end}}' ./... || exit; done)
-	for package in $(grep -Ev '/(internal|examples)(/|$)' <<<"$packages"); do
+	grep -Ev '/(internal|examples)(/|$)' <<<"$packages" | while read -r package; do
 		file=$work/go/${package#"$module"/}.api
 		mkdir -p "${file%/*}"
 		apidiff -w "$file" "$package"

@@ -66,7 +66,8 @@ func (r *round) setUpLoad(ctx context.Context, j *job) error {
 		for line := range linesPerFile {
 			text.WriteString(numbered(file*linesPerFile+line) + "\n")
 		}
-		if err := os.WriteFile(filepath.Join(j.input(), fmt.Sprint("file", file)), []byte(text.String()), 0o644); err != nil {
+		path := filepath.Join(j.input(), fmt.Sprint("file", file))
+		if err := os.WriteFile(path, []byte(text.String()), 0o644); err != nil {
 			return err
 		}
 	}
