@@ -3,6 +3,8 @@ package state
 import (
 	"context"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/coordd/coordd/api"
 	"github.com/coordd/coordd/internal/model/statekind"
 )
@@ -29,13 +31,7 @@ func (op *Operator) ownCopy(p *api.Piece) *api.Piece {
 	if p.Start != start {
 		return nil
 	}
-	return &api.Piece{
-		Name:   p.Name,
-		Keyed:  p.Keyed,
-		Start:  start,
-		End:    end,
-		Inline: p.Inline,
-		File:   p.File,
-		Meta:   p.Meta,
-	}
+	p = proto.CloneOf(p)
+	p.End = end
+	return p
 }
