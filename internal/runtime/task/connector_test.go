@@ -58,14 +58,16 @@ func TestASourceLearnsThePositionsOfTheCompletedCheckpointAndNoLaterOnes(t *test
 	s.send(aborted(1, 2), trigger(2, regular, 1))
 	s.ack(1, 2)
 
+	// A reader has two buffers for positions, so only its second move overwrites that of the checkpoint.
 	x.emit("2")
+	x.emit("3")
 	close(b.steps)
 	r.reader()
 	s.send(completed(2), trigger(3, stop, 1))
 	j.expect(t, "2 a@end! x...@1 b@ c@")
 	s.ack(1, 3)
 	s.send(completed(3))
-	j.expect(t, "3 b@! x...@2 c@", "close")
+	j.expect(t, "3 b@! x...@3 c@", "close")
 }
 
 func TestASlowCompletedHoldsUpNothingAndTheLastCheckpointWaitsForIt(t *testing.T) {
