@@ -73,7 +73,8 @@ func FuzzWorkerFrame(f *testing.F) {
 	seedFrames(f)
 	f.Fuzz(func(t *testing.T, data []byte, pace uint8) {
 		var frame api.WorkerFrame
-		if proto.Unmarshal(data, &frame) != nil {
+		// The shell refuses unknown fields in what is stored, and ignores them elsewhere.
+		if (proto.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(data, &frame) != nil {
 			return
 		}
 		r := midway(t)
