@@ -2,6 +2,7 @@ package io.coordd.flink;
 
 import java.io.IOException;
 import java.net.ConnectException;
+import java.net.http.HttpResponse;
 import java.net.http.HttpTimeoutException;
 import java.nio.channels.UnresolvedAddressException;
 import java.nio.charset.StandardCharsets;
@@ -39,6 +40,10 @@ final class CallException extends IOException {
         return new CallException("it does not answer as coordd does: check " + Settings.ADDR.key(), false);
     }
 
+    private static CallException wantsTls() {
+        return new CallException("it wants TLS: set " + Settings.TLS_DIR.key(), false);
+    }
+
     /** Explains an error in Connect's form. */
     static CallException fromNode(JsonNode error) {
         String code = error.path("code").asText();
@@ -53,7 +58,7 @@ final class CallException extends IOException {
             return fromNode(error);
         }
         if (status == 400 && text.contains("HTTPS")) {
-            return new CallException("it wants TLS: set " + Settings.TLS_DIR.key(), false);
+            return wantsTls();
         }
         if (status == 404) {
             return new CallException("it has no election service: if it is coordd, upgrade every node and run"
@@ -61,6 +66,15 @@ final class CallException extends IOException {
         }
         return new CallException("it answers HTTP " + status + ": " + text.substring(0, Math.min(200, text.length())),
                 false);
+    }
+
+    /**
+     * Explains a call whose answer did not arrive whole; head is null if not even that did. A node with TLS refuses
+     * plaintext with a bare 400, and closes without reading the request, so a reset can cut the refusal's text off.
+     */
+    static CallException fromBrokenAnswer(HttpResponse.ResponseInfo head, Throwable cause) {
+        boolean bare400 = head != null && head.statusCode() == 400 && head.headers().map().isEmpty();
+        return bare400 ? wantsTls() : fromNetwork(cause);
     }
 
     /** Explains a call that got no answer. */

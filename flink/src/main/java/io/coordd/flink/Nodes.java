@@ -11,6 +11,7 @@ import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ExecutionException;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.TimeoutException;
+import java.util.concurrent.atomic.AtomicReference;
 import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.JsonNode;
 import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.node.ObjectNode;
 import org.slf4j.Logger;
@@ -48,9 +49,12 @@ final class Nodes {
     /** Makes one try. */
     JsonNode call(String method, JsonNode request) throws CallException, InterruptedException {
         String address = pick();
+        AtomicReference<HttpResponse.ResponseInfo> head = new AtomicReference<>();
         CompletableFuture<HttpResponse<byte[]>> answer = http.sendAsync(
-                post(address, method, "application/json", Json.bytes(request)).timeout(PATIENCE).build(),
-                HttpResponse.BodyHandlers.ofByteArray());
+                post(address, method, "application/json", Json.bytes(request)).timeout(PATIENCE).build(), info -> {
+                    head.set(info);
+                    return HttpResponse.BodySubscribers.ofByteArray();
+                });
         CallException failure;
         try {
             // The request's own timeout ends with the headers, and a node can freeze after them.
@@ -63,7 +67,7 @@ final class Nodes {
             failure = e;
         } catch (ExecutionException | TimeoutException e) {
             answer.cancel(true);
-            failure = CallException.fromNetwork(e);
+            failure = CallException.fromBrokenAnswer(head.get(), e);
         }
         if (!failure.refused) {
             passOver(address);

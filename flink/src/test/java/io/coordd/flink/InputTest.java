@@ -68,7 +68,11 @@ final class InputTest {
     @Test
     void eachMistakeWithTlsIsNamed() throws Exception {
         String plaintext = System.getProperty("coordd.addr");
-        assertThatThrownBy(() -> read(nodes(node("node"), null))).hasMessageContaining("wants TLS");
+        // Some of these refusals end in a reset, and each must be named.
+        Nodes withoutTls = nodes(node("node"), null);
+        for (int i = 0; i < 20; i++) {
+            assertThatThrownBy(() -> read(withoutTls)).hasMessageContaining("wants TLS");
+        }
         assertThatThrownBy(() -> read(nodes(plaintext, TLS.resolve("worker")))).hasMessageContaining("plaintext");
         assertThatThrownBy(() -> read(nodes(node("node"), TLS.resolve("stranger")))).hasMessageContaining("ca.crt");
         assertThatThrownBy(() -> read(nodes(node("worker"), TLS.resolve("worker"))))
