@@ -131,6 +131,9 @@ func list[T any](c *codec, v *[]T, total *uint64, limit uint64, element func(*co
 	for i := uint64(0); i < n && c.err == nil; i++ {
 		element(c, &(*v)[i])
 	}
+	if c.err != nil {
+		*v = nil // Later fields may walk the list, and its rest was never filled.
+	}
 }
 
 func (c *codec) committables(v *[][]byte) {

@@ -9,8 +9,7 @@ var version2 = layout{number: 2, fields: savepointV2, maxElements: 1 << 22, maxC
 
 func savepointV2(c *codec, sp *api.Savepoint) {
 	savepointV1(c, sp)
-	// After an error, a list may end in nil elements.
-	if spec := sp.Spec; spec != nil && c.err == nil {
+	if spec := sp.Spec; spec != nil {
 		optional(c, &spec.CommitTimeout, durationV1)
 		optional(c, &spec.DiscoverTimeout, durationV1)
 		optional(c, &spec.WorkerTimeout, durationV1)
