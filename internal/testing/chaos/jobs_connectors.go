@@ -71,7 +71,7 @@ func (r *round) setUpLoad(ctx context.Context, j *job) error {
 			return err
 		}
 	}
-	return r.servers.sql(ctx, "CREATE TABLE "+j.name+" (n int)")
+	return r.servers.database.Exec(ctx, "CREATE TABLE "+j.name+" (n int)")
 }
 
 // setUpLake copies a growing topic to an Iceberg table, which PyIceberg reads.
@@ -114,7 +114,7 @@ func (r *round) setUpCapture(ctx context.Context, j *job) error {
 	j.feed = func(ctx context.Context) error {
 		changes++
 		// It fails while the database is down. The check goes by what the table holds.
-		_ = r.servers.sql(ctx, fmt.Sprintf(`INSERT INTO %[1]s DEFAULT VALUES;
+		_ = r.servers.database.Exec(ctx, fmt.Sprintf(`INSERT INTO %[1]s DEFAULT VALUES;
 			UPDATE %[1]s SET version = version + 1 WHERE id %% 200 = %[2]d %% 200`, j.name, changes))
 		return nil
 	}
@@ -131,12 +131,13 @@ func (r *round) setUpCapture(ctx context.Context, j *job) error {
 	}
 	j.tidy = func(ctx context.Context) error {
 		const dropSlots = "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots"
-		if err := r.servers.sql(ctx, dropSlots); err != nil {
+		if err := r.servers.database.Exec(ctx, dropSlots); err != nil {
 			return err
 		}
 		return r.servers.deleteTopic(ctx, j.name)
 	}
-	return r.servers.sql(ctx, fmt.Sprintf(`CREATE TABLE %[1]s (id serial PRIMARY KEY, version int NOT NULL DEFAULT 0);
+	return r.servers.database.Exec(ctx, fmt.Sprintf(`
+		CREATE TABLE %[1]s (id serial PRIMARY KEY, version int NOT NULL DEFAULT 0);
 		INSERT INTO %[1]s (version) SELECT 0 FROM generate_series(1, 2000)`, j.name))
 }
 

@@ -68,16 +68,6 @@ func (s *servers) close() {
 	}
 }
 
-func (s *servers) sql(ctx context.Context, statements string) error {
-	conn, err := s.database.Connect(ctx, "postgres")
-	if err != nil {
-		return err
-	}
-	defer conn.Close(ctx)
-	_, err = conn.Exec(ctx, statements)
-	return err
-}
-
 // takeDown keeps a server down for the length of the fault, if one of the round's jobs uses it.
 func (s *strike) takeDown(uses func(*job) bool, alone *sync.Mutex, down, up func() error) bool {
 	if !slices.ContainsFunc(s.jobs, uses) || !alone.TryLock() {

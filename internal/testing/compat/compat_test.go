@@ -96,12 +96,18 @@ func start(t *testing.T, cfg server.Config) (*server.Server, *client.Client, wor
 	return node, c, worker.Config{Addrs: []string{node.Addr()}, HandOverTimeout: time.Millisecond}
 }
 
-func TestWhatEveryReleaseStoredStillOpensWhole(t *testing.T) {
-	fixtures, _ := filepath.Glob("testdata/v*.zip")
-	if len(fixtures) == 0 {
+// fixtures returns the files that match, of which there must be one at least.
+func fixtures(t *testing.T, pattern string) []string {
+	t.Helper()
+	found, _ := filepath.Glob(pattern)
+	if len(found) == 0 {
 		t.Fatal("there is no fixture")
 	}
-	for _, fixture := range fixtures {
+	return found
+}
+
+func TestWhatEveryReleaseStoredStillOpensWhole(t *testing.T) {
+	for _, fixture := range fixtures(t, "testdata/v*.zip") {
 		dir := unpack(t, fixture)
 		finish := func(t *testing.T, node server.Config, spec worker.JobSpec) {
 			_, c, cfg := start(t, node)

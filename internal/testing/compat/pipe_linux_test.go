@@ -137,11 +137,7 @@ func published(t *testing.T, dir string) (lines []string) {
 }
 
 func TestEveryKilledPipeGoesOnAndGivesEachRecordOnce(t *testing.T) {
-	fixtures, _ := filepath.Glob("testdata/pipe-v*.zip")
-	if len(fixtures) == 0 {
-		t.Fatal("there is no fixture")
-	}
-	for _, fixture := range fixtures {
+	for _, fixture := range fixtures(t, "testdata/pipe-v*.zip") {
 		root := unpack(t, fixture)
 		for _, r := range pipeRuns {
 			t.Run(filepath.Base(fixture)+" "+r.name, func(t *testing.T) { r.finish(t, filepath.Join(root, r.name)) })

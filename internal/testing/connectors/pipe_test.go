@@ -54,7 +54,7 @@ func newWorld(t *testing.T) *world {
 	w.startDatabase()
 	t.Setenv("KAFKA_PASSWORD", kafkatest.Password)
 
-	w.Must(w.exec(w.Ctx, `CREATE TABLE orders (id serial PRIMARY KEY, version int NOT NULL DEFAULT 0);
+	w.Must(w.db.Exec(w.Ctx, `CREATE TABLE orders (id serial PRIMARY KEY, version int NOT NULL DEFAULT 0);
 		CREATE TABLE mirror (id int PRIMARY KEY, version int);
 		INSERT INTO orders (version) SELECT 0 FROM generate_series(1, 2000)`))
 	created, err := kadm.NewClient(w.client()).CreateTopics(w.Ctx, 3, 1, nil, "changes", "copy")
@@ -91,16 +91,6 @@ func (w *world) client(options ...kgo.Opt) *kgo.Client {
 	return client
 }
 
-func (w *world) exec(ctx context.Context, sql string) error {
-	conn, err := w.db.Connect(ctx, "postgres")
-	if err != nil {
-		return err
-	}
-	defer conn.Close(ctx)
-	_, err = conn.Exec(ctx, sql)
-	return err
-}
-
 type order struct{ ID, Version int }
 
 func (w *world) orders(table string) []order {
@@ -117,7 +107,7 @@ func (w *world) orders(table string) []order {
 func (w *world) write(ctx context.Context) {
 	for round := 0; wait.Sleep(ctx, 30*time.Millisecond) == nil; round++ {
 		// It fails while the database is down. The checks compare with what the table holds, not with what was sent.
-		_ = w.exec(w.Ctx, fmt.Sprintf(`INSERT INTO orders DEFAULT VALUES;
+		_ = w.db.Exec(w.Ctx, fmt.Sprintf(`INSERT INTO orders DEFAULT VALUES;
 			UPDATE orders SET version = version + 1 WHERE id %% 200 = %d; DELETE FROM orders WHERE id = %d`,
 			round%200, round*7))
 	}
@@ -236,7 +226,7 @@ func TestPipesBetweenPostgresAndKafkaAreExactThroughKills(t *testing.T) {
 	writer.Wait()
 
 	// This gives every row a last event, so a topic that replays to the table has none still to come.
-	w.Must(w.exec(w.Ctx, "UPDATE orders SET version = version + 1"))
+	w.Must(w.db.Exec(w.Ctx, "UPDATE orders SET version = version + 1"))
 	want := w.orders("orders")
 	w.await("the mirror to equal the table", func() bool { return slices.Equal(w.orders("mirror"), want) })
 	complete := func(byKey map[string][]string) bool { return slices.Equal(w.replay(byKey), want) }
@@ -272,7 +262,7 @@ func (w *world) expectNoPassword() {
 func TestACSVFileIsLoadedIntoPostgres(t *testing.T) {
 	w := &world{Cluster: harnesstest.Start(t, harness.Config{Nodes: 1}), t: t}
 	w.startDatabase()
-	w.Must(w.exec(w.Ctx, "CREATE TABLE orders (id int PRIMARY KEY, version int)"))
+	w.Must(w.db.Exec(w.Ctx, "CREATE TABLE orders (id int PRIMARY KEY, version int)"))
 	// Each of these is a block of its own, and the last must win.
 	versions := "3;1\r\n3;2\r\n3;3\r\n3;4\r\n3;5\r\n3;6\r\n3;7"
 	w.Must(os.WriteFile(w.Path("in.csv"), []byte("id;version\r\n1;5\r\n2\r\n"+versions), 0o600))

@@ -138,6 +138,17 @@ func (s *Server) Connect(ctx context.Context, database string) (*pgx.Conn, error
 	return pgx.Connect(ctx, s.URL(database)+"&password="+s.Password)
 }
 
+// Exec runs statements in the database postgres, on a connection of their own.
+func (s *Server) Exec(ctx context.Context, statements string) error {
+	conn, err := s.Connect(ctx, "postgres")
+	if err != nil {
+		return err
+	}
+	defer conn.Close(ctx)
+	_, err = conn.Exec(ctx, statements)
+	return err
+}
+
 // Restart kills the server if it runs, starts it, and returns once it takes connections.
 func (s *Server) Restart(ctx context.Context) error {
 	if err := s.Kill(); err != nil {
